@@ -27,8 +27,8 @@ UnmetReasonName: TypeAlias = Literal["no_match", "limit", "backoff"]
 OutlookName: TypeAlias = Literal["fits", "full", "unavailable", "never"]
 ReasonName: TypeAlias = Literal[
     "over_limit", "non_preemptible_over_quota", "over_share", "over_quota", "no_capacity",
-    "no_victims", "min_runtime", "topology", "reserved", "backoff", "never_fits", "filtered",
-    "booting", "search_budget", "scheduler", "maintenance", "dependency", "held", "throttled",
+    "no_victims", "min_runtime", "topology", "reserved", "maintenance", "backoff", "never_fits",
+    "booting", "filtered", "search_budget", "scheduler", "dependency", "held", "throttled",
 ]  # fmt: skip
 TriggerName: TypeAlias = Literal[
     "job-register", "job-deregister", "job-scaling", "node-update", "node-drain", "alloc-stop",

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from ...scheduler.reconcile.changes import UNNEEDED, is_outdated
 from ...scheduler.system import is_launch
@@ -13,7 +12,7 @@ from ...state.snapshot import Snapshot
 from ...state.tables import garbage
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import delete_allocs, save_allocs
-from ...state.tables.garbage import log_excess
+from ...state.tables.garbage import Ages, log_excess
 from ...state.tables.gates.links import barred_by, may_be_revived
 from ...state.tables.jobs import delete_job
 from ...state.tables.ledger.past_jobs import save_past_job
@@ -24,6 +23,7 @@ from ...state.tables.versions import has_tag
 from ...state.times import from_column, to_column
 from ...state.transaction import Transaction
 from ...structs import Deployment, Job, StoreError
+from ...structs.agents import AGENT_ID
 from ...structs.alloc import ClientStatus, Phase
 from ...structs.frozen import amended
 from ...structs.job import JobStatus, JobType
@@ -39,16 +39,9 @@ _LONG_JUMP = timedelta(hours=3)
 """A clock that is set back by less is waited for, so that no periodic launch is repeated."""
 _JOBS_IN_COMMIT = 200
 _MAY_STILL_RUN = (ClientStatus.RUNNING, ClientStatus.UNKNOWN)
-
-
-class _Ages(NamedTuple):
-    usual: timedelta = timedelta(hours=1)
-    batch: timedelta = timedelta(hours=24)
-    job: timedelta = timedelta(hours=4)
-    node: timedelta = timedelta(hours=24)
-
-
-_FORCED = _Ages(*[timedelta(days=-365_000)] * 4)
+_WITH_AGENTS = Ages(batch=timedelta(days=3), succeeded=timedelta(days=3))
+"""Agents keep output for so long, and it is read by way of its allocation."""
+_FORCED = Ages(*[timedelta(days=-365_000)] * len(Ages._fields))
 """Below zero, as what ended before the clock was set back seems to end in the future."""
 
 
@@ -59,7 +52,7 @@ def is_due(snapshot: Snapshot, now: datetime) -> bool:
 
 def collect(engine: Engine, *, force: bool) -> Collected:
     """Delete what has ended, in several commits, so that other writers get their turn."""
-    ages, now, counts = _FORCED if force else _Ages(), engine.clock.now(), Counter[str]()
+    now, counts = engine.clock.now(), Counter[str]()
     with engine.transaction() as tx:
         # The last collection is the store's record of what the time was.
         if from_column(tx.head["collected_at"]) - now >= _LONG_JUMP:
@@ -67,8 +60,8 @@ def collect(engine: Engine, *, force: bool) -> Collected:
                 follow_clock_back(tx)
         tx.head["collected_at"] = to_column(now)
     with engine.snapshot() as snapshot:
-        times = (now - each for each in (ages.usual, ages.batch, ages.job))
-        keys = garbage.jobs_with_old_parts(snapshot, *times)
+        ages = _FORCED if force else _usual_ages(snapshot)
+        keys = garbage.jobs_with_old_parts(snapshot, now, ages)
     for start in range(0, len(keys), _JOBS_IN_COMMIT):
         counts += _collect_jobs(engine, keys[start : start + _JOBS_IN_COMMIT], ages)
     with engine.operation("gc") as tx:
@@ -86,7 +79,12 @@ def collect(engine: Engine, *, force: bool) -> Collected:
     return Collected(**counts)
 
 
-def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counter[str]:
+def _usual_ages(snapshot: Snapshot) -> Ages:
+    has_agents = any(AGENT_ID in node.attributes for node in snapshot.fleet.nodes)
+    return _WITH_AGENTS if has_agents else Ages()
+
+
+def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: Ages) -> Counter[str]:
     """Collect these jobs' garbage. One that raises is passed over."""
     try:
         with engine.attempt(), engine.operation("gc") as tx:
@@ -101,7 +99,7 @@ def _collect_jobs(engine: Engine, keys: Sequence[JobKey], ages: _Ages) -> Counte
         return Counter()
 
 
-def _collect_with_barred(tx: Transaction, keys: Sequence[JobKey], ages: _Ages) -> Counter[str]:
+def _collect_with_barred(tx: Transaction, keys: Sequence[JobKey], ages: Ages) -> Counter[str]:
     """A job that another has cancelled is kept as long as that one, and may then go with it."""
     counts = Counter[str]()
     while keys:
@@ -113,7 +111,7 @@ def _collect_with_barred(tx: Transaction, keys: Sequence[JobKey], ages: _Ages) -
     return counts
 
 
-def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
+def _collect_job(tx: Transaction, key: JobKey, ages: Ages) -> dict[str, int]:
     job, rows = tx.find_job(key), tx.job_rows(key)
     waiting = bool(tx.open_evaluations(key))
     whole = job is not None and not waiting and _job_can_go(tx, job, rows, ages)
@@ -135,12 +133,13 @@ def _collect_job(tx: Transaction, key: JobKey, ages: _Ages) -> dict[str, int]:
     }
 
 
-def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: _Ages) -> bool:
+def _job_can_go(tx: Transaction, job: Job, rows: Sequence[AllocRow], ages: Ages) -> bool:
+    age = ages.of(job)
     return (
         job.status is JobStatus.DEAD
         and (job.stop or job.type.finishes or job.run_once)
-        and all(_is_over(tx, row, _Ages(ages.job, ages.job)) for row in rows)
-        and garbage.is_idle_since(tx, job.key, tx.now - ages.job)
+        and all(_is_over(tx, row, Ages(age, age)) for row in rows)
+        and garbage.is_idle_since(tx, job.key, tx.now - age)
         and not has_tag(tx, job)
         and not _supersedes(tx, job)
         and not (job.after and not job.stop and may_be_revived(tx, job.key))
@@ -153,7 +152,7 @@ def _supersedes(tx: Transaction, job: Job) -> bool:
     return is_latest and bool(tx.live_jobs(job.namespace, parent_id=job.parent_id))
 
 
-def _is_over(tx: Transaction, row: AllocRow, ages: _Ages) -> bool:
+def _is_over(tx: Transaction, row: AllocRow, ages: Ages) -> bool:
     age = ages.batch if row.job.type.finishes else ages.usual
     ended = row.terminal and row.client_status not in _MAY_STILL_RUN
     return ended and row.modify_time <= tx.now - age

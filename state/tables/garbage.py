@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -25,6 +25,25 @@ _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
 _HELD_NODES = sa.select(s.allocs.c.node_id).where(among(s.allocs.c.node_key), s.IS_HOLDING)
 _EVALS_IN_USE = sa.select(s.allocs.c.eval_id).distinct()
 """PostgreSQL hashes the list of a NOT IN only if it is short, so each such list is distinct."""
+
+
+class Ages(NamedTuple):
+    """For how long what has ended is kept."""
+
+    usual: timedelta = timedelta(hours=1)
+    batch: timedelta = timedelta(hours=24)
+    """The allocations and evaluations of batch work."""
+    job: timedelta = timedelta(hours=4)
+    succeeded: timedelta = timedelta(hours=4)
+    """A batch job that has."""
+    unfinished: timedelta = timedelta(days=3)
+    """Any other batch job, which may be retried after a weekend."""
+    node: timedelta = timedelta(hours=24)
+
+    def of(self, job: Job) -> timedelta:
+        if job.type != "batch" or not job.outcome:
+            return self.job
+        return self.succeeded if job.outcome == "succeeded" else self.unfinished
 
 
 def _older(table: sa.Table, parameter: str = "before") -> sa.ColumnElement[bool]:
@@ -65,13 +84,16 @@ def _owners(table: sa.Table, *conditions: sa.ColumnElement[bool]) -> Any:
 _EVAL_IS_OLD = ~IS_OPEN & sa.case(
     (s.evals.c.batch, _older(s.evals, "batch_before")), else_=_older(s.evals)
 )
+_JOB_IS_OLD = sa.case(
+    ((s.jobs.c.type != "batch") | (s.jobs.c.outcome == ""), _older(s.jobs, "job_before")),
+    (s.jobs.c.outcome == "succeeded", _older(s.jobs, "succeeded_before")),
+    else_=_older(s.jobs, "unfinished_before"),
+)
 _WITH_OLD_PARTS = sa.union(
     _owners(s.allocs, _ALLOC_IS_OLD, ~_IS_BATCH_WORK),
     _owners(s.evals, _EVAL_IS_OLD, s.evals.c.id.not_in(_EVALS_IN_USE)),
     _owners(s.deployments, _deployment_may_go()),
-    sa.select(*s.jobs.c["namespace", "id"]).where(
-        s.jobs.c.status == "dead", _older(s.jobs, "dead_before")
-    ),
+    sa.select(*s.jobs.c["namespace", "id"]).where(s.jobs.c.status == "dead", _JOB_IS_OLD),
 )
 _ANY_RECENT_EVAL = sa.select(sa.exists().where(of_the_job(s.evals), ~_older(s.evals)))
 _OLD_EVALS = sa.select(*s.evals.c["id", "body"]).where(
@@ -91,16 +113,19 @@ def _times(**times: datetime) -> dict[str, Any]:
     return {name: to_column(each) for name, each in times.items()}
 
 
-def jobs_with_old_parts(
-    view: View, before: datetime, batch_before: datetime, dead_before: datetime
-) -> list[JobKey]:
+def jobs_with_old_parts(view: View, now: datetime, ages: Ages) -> list[JobKey]:
     """List the jobs, purged ones included, of which anything may be old enough to go.
 
     Each is then read under the write lock, so those that are old but at rest must not be listed.
     """
-    times = _times(before=before, batch_before=batch_before, dead_before=dead_before)
-    keys = {*view.link.rows(_WITH_OLD_PARTS, **times)}
-    states = view.link.rows(_OLD_BATCH_WORK, **_times(before=before, batch_before=batch_before))
+    times = _times(before=now - ages.usual, batch_before=now - ages.batch)
+    dead = _times(
+        job_before=now - ages.job,
+        succeeded_before=now - ages.succeeded,
+        unfinished_before=now - ages.unfinished,
+    )
+    keys = {*view.link.rows(_WITH_OLD_PARTS, **times, **dead)}
+    states = view.link.rows(_OLD_BATCH_WORK, **times)
     versions = view.specs({spec for spec, *_ in states})
     for spec, *state in states:
         if (key := versions[spec].key) not in keys:

@@ -236,5 +236,5 @@ def test_a_long_chain_needs_no_recursion(clock):
         cluster.stop_job("j0")
         cluster.settle()
         assert states(cluster, "j1199") == ["cancelled"]
-        clock.advance(timedelta(days=2))
+        clock.advance(timedelta(days=3))
         assert cluster.collect_garbage(force=False).jobs == 1200

@@ -8,7 +8,7 @@ import pytest
 
 from steppe.control.values import Collected
 from steppe.control.watchers import garbage
-from steppe.state.tables.garbage import jobs_with_old_parts
+from steppe.state.tables.garbage import Ages, jobs_with_old_parts
 from steppe.structs import (
     CSIVolume,
     Parameterized,
@@ -18,6 +18,7 @@ from steppe.structs import (
     SteppeError,
     UpdateStrategy,
 )
+from steppe.structs.agents import AGENT_ID
 from support.cluster import csi, job, live, node, placed, report, run
 
 AT_ONCE = UpdateStrategy(max_parallel=0)
@@ -42,6 +43,16 @@ def superseded_batch(cluster):
 
 def finished_batch(cluster):
     run(cluster, job("work", type="batch", config={"run_for": "0s"}))
+
+
+def failed_batch(cluster):
+    run(cluster, job("work", type="batch", group=NEVER))
+    report(cluster, live(cluster, "work"), "failed")
+
+
+def finished_beside_an_agent(cluster):
+    cluster.register_nodes([node("b", attributes={AGENT_ID: "1"}, cpu=1)])
+    finished_batch(cluster)
 
 
 def stopped(cluster, *, purge=False):
@@ -69,6 +80,9 @@ def stopped_parent(cluster):
         (finished_batch, "jobs", 4, 0),
         (finished_batch, "allocations", 4, 0),
         (finished_batch, "evaluations", 4, 0),
+        (failed_batch, "jobs", 72, 0),
+        (finished_beside_an_agent, "jobs", 72, 0),
+        (finished_beside_an_agent, "allocations", 72, 0),
         (stopped, "jobs", 4, 0),
         (stopped, "allocations", 1, 0),
         (stopped, "deployments", 1, 0),
@@ -245,8 +259,7 @@ def test_jobs_that_are_old_but_at_rest_are_not_even_read(cluster, clock, advance
     for hours in (2, 24):
         advance(cluster, hours=hours)
         with cluster._engine.snapshot() as snapshot:
-            times = (clock.now() - timedelta(hours=age) for age in (1, 24, 4))
-            assert jobs_with_old_parts(snapshot, *times) == []
+            assert jobs_with_old_parts(snapshot, clock.now(), Ages()) == []
 
 
 @pytest.mark.parametrize("in_batch", [False, True])
