@@ -20,6 +20,7 @@ from .snapshot import Snapshot
 from .tables.alloc_reads import SELECT_ALLOCS, alloc_rows
 from .tables.allocs import shifted
 from .tables.demand import demand_of, unpack_demand
+from .tables.gates.linking import gate_of
 from .tables.holdings import holdings, net_charges
 from .tables.jobs import unpack_summary
 from .tables.outcomes import job_outcome
@@ -191,6 +192,8 @@ def _jobs(snapshot: Snapshot, holders: list[AllocRow]) -> Iterator[Fault]:
 def _has_its_outcome(snapshot: Snapshot, job: Job) -> bool:
     if job.status != "dead" or job.is_parent or not job.type.finishes:
         return job.outcome is None
+    if gate_of(snapshot, job).state == "barred":
+        return job.outcome == "cancelled"
     # A stopped job's allocations may have been collected.
     return job.outcome is not None if job.stop else job.outcome is job_outcome(snapshot, job)
 

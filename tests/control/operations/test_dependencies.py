@@ -67,6 +67,13 @@ def test_any_type_of_job_can_wait(cluster, kind):
     assert len(live(cluster, "b")) == (1 if kind == "service" else 2)
 
 
+@pytest.mark.parametrize("fields", [{"type": "sysbatch"}, {"count": 0}])
+def test_a_barred_job_is_cancelled_whatever_its_allocations_would_say(cluster, fields):
+    run(cluster, batch("a"), batch("b", "a", **fields))
+    end(cluster, "a", "failed")
+    assert (states(cluster, "b"), cluster.check()) == (["cancelled"], [])
+
+
 def test_it_says_what_it_waits_for(cluster):
     causes = [batch(name) for name in "abcde"]
     run(cluster, *causes, batch("z", *"abcd", After("e", outcome="any")))
