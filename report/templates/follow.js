@@ -70,7 +70,7 @@ async function followChanges() {
 async function fillSlowParts() {
   const isPending = page.querySelector("[data-pending]");
   if (!isPending && !page.querySelector("[data-growing]")) return 0;
-  const { fresh, seconds } = await drawn({ patience: 5 });
+  const { fresh, seconds } = await drawn({ patience: 10 });
   isSlow = seconds > 0.5;
   const parts = new Map(slowParts(fresh).map((each) => [each.dataset.slow, each]));
   for (const each of slowParts(page)) {
