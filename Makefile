@@ -37,6 +37,8 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/rollout.py
 	$(BIN)/python bench/rollout.py --max-parallel 50
 	$(BIN)/python bench/server.py
+	$(BIN)/python bench/tasks.py
+	$(BIN)/python bench/tasks.py --remote
 	$(BIN)/python bench/agents.py
 	$(BIN)/python bench/agents.py --agents 0 --seconds 65
 	$(BIN)/python bench/embedding.py
