@@ -74,7 +74,9 @@ class _Attendant:
     """Follows one version of a job. After an interrupt it goes on where it was."""
 
     def __init__(self, client: Client, job: Job) -> None:
-        self._client, self._job, self._since = client, job, job.job_modify_index
+        self._client, self._job = client, job
+        self._since = job.job_modify_index - 1
+        """At first from before the submission, which may itself have ended the job."""
         self._streams = OutputStreams(client, if_unread=self._say_it_goes_on)
         self._is_several = job.groups[0].count > 1
         self._latest: dict[int, Allocation] = {}

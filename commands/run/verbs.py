@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_CORES_MEANT = 64
 """A `--cpu` of up to this was probably meant as a number of cores."""
+_SLURM_DEPENDENCIES = {"afterok": "", "afternotok": ":failed", "afterany": ":any"}
 _POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
 
 
@@ -90,7 +91,10 @@ def command(detach: bool, **given: Any) -> int:
         client = store.awaited_server()
         return attend(client, job, lambda: _submit(client, job, is_named=bool(request.name)))
     with store.server_or_file() as cluster:
-        terminal.say(_submit(cluster, job, is_named=bool(request.name)).id)
+        job = _submit(cluster, job, is_named=bool(request.name))
+        terminal.say(job.id)
+        if job.after and (gate := cluster.gate(job.id, namespace=job.namespace)).state == "barred":
+            terminal.warn(f"the job is cancelled, as {gate}; retrying that revives it")
     return 0
 
 
@@ -101,6 +105,11 @@ def _check(request: RunRequest) -> None:
         raise click.UsageError("--cpu does not go with --cores.")
     if request.gang and request.max_concurrent:
         raise click.UsageError("--max-concurrent does not go with --gang, which runs all at once.")
+    for typed in request.after:
+        kind, _, jobs = typed.partition(":")
+        if jobs and (outcome := _SLURM_DEPENDENCIES.get(kind)) is not None:
+            own = " ".join(f"--after {each}{outcome}" for each in jobs.split(":"))
+            raise click.UsageError(f"For Slurm's {typed}, write {own}.")
     if (cpu := request.cpu) and cpu <= _MOST_CORES_MEANT:
         terminal.warn(f"--cpu {cpu} books {cpu} MHz; for whole cores, give --cores {cpu}")
 

@@ -78,6 +78,18 @@ def test_the_words_variables_and_folder_arrive_exactly(steppe, machine, monkeypa
     assert json.loads(out) == [words, str(machine.folder), ["${attr.arch}", "own", None]]
 
 
+def test_it_ends_at_once_if_its_cause_has_already_failed(steppe):
+    assert steppe("run", "--name", "cause", "false")[0] == 1
+    status, _, err = steppe("run", "--after", "cause", "true")
+    assert (status, err.endswith(b'was cancelled, as job "cause" failed.\n')) == (1, True)
+    assert b'cancelled, as job "cause"' in steppe("run", "--detach", "--after", "cause", "true")[2]
+
+
+def test_an_elements_output_is_found_by_its_name(steppe):
+    steppe("run", "--name", "pair", "--count", "2", "printenv", "NOMAD_ALLOC_INDEX")
+    assert steppe("alloc", "logs", "pair.main[1]") == (0, b"1\n", b"")
+
+
 def test_the_options_make_the_job(steppe, machine):
     options = "--cpu 250 --memory 1.5G --gpus 0.25 --count 2 --gang --priority 70 --time 1-02:00:00"
     status, out, err = steppe("run", "--detach", *options.split(), "true")
