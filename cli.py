@@ -52,8 +52,15 @@ _FROM_SLURM = {
     "--name ID": ("-J", "--job-name"),
     "--env NAME": ("--export",),
     "--chdir DIR": ("-D",),
+    "--after JOB": ("-d", "--dependency"),
 }
 """Options of `steppe run`, each with those of Slurm's that it stands for."""
+_OTHER_WORDS = {
+    "stop": {"cancel", "kill"},
+    "retry": {"requeue", "rerun", "resubmit"},
+    "update": {"priority", "modify", "edit"},
+}
+"""Verbs, each with the words that people try for it."""
 
 
 class _Root(click.Group):
@@ -161,8 +168,9 @@ def _advice(error: click.UsageError, words: Sequence[str]) -> str:
     verbs = error.ctx.command.commands if isinstance(error.ctx.command, click.Group) else {}
     if "list" in words and "status" in verbs and "list" not in verbs:
         return f"\n`{error.ctx.command_path} status` gives the list."
-    if "stop" in verbs and {"cancel", "kill"} & {*words} - {*verbs}:
-        return f"\n`{error.ctx.command_path} stop` does that."
+    for meant, others in _OTHER_WORDS.items():
+        if meant in verbs and others & {*words} - {*verbs}:
+            return f"\n`{error.ctx.command_path} {meant}` does that."
     if "job" in verbs and (verb := next((w for w in words if w in _VERBS_OF_JOB), None)):
         return f"\nA noun comes first, as in `steppe job {verb}`."
     return f"\nTry `{error.ctx.command_path} --help`."

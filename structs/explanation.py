@@ -215,7 +215,9 @@ def _group_words(group: GroupExplanation, waiting: Waiting | None) -> str:
     if not (waiting and (misleads or waiting.reason is Reason.BOOTING)):
         return str(group)
     now = f"{group.placeable:,} more would be placed now, " if group.placeable else ""
-    heading = f'group "{group.group}": {group.live:,} placed, {now}{group.unplaced:,} waiting'
+    is_uncounted = waiting.is_withheld and not group.unplaced
+    rest = "no more for now" if is_uncounted else f"{group.unplaced:,} waiting"
+    heading = f'group "{group.group}": {group.live:,} placed, {now}{rest}'
     asked = _node_lines("node", group.node, group.node.findings) if group.node else []
     return "\n".join([heading, *(f"  {each}" for each in group.notes), *asked])
 

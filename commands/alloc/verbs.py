@@ -24,7 +24,10 @@ from . import views
 
 @click.group("alloc")
 def command() -> None:
-    """An allocation is one copy of a job's task group, placed on one node."""
+    """An allocation is one copy of a job's task group, placed on one node.
+
+    Give the start of its ID, or a NAME such as 'tune.main[3]' for the latest of that element.
+    """
 
 
 command.add_command(alloc_logs)
@@ -60,12 +63,11 @@ def list_allocations(
 
 
 @command.command()
-@click.argument("alloc_id", metavar="ID")
 @options.as_json
 @store.reading
-def status(cluster: control.Reader, alloc_id: str, as_json: bool) -> None:
+@lookup.allocation
+def status(cluster: control.Reader, alloc: Allocation, as_json: bool) -> None:
     """Show an allocation: its node, what it was given, and its tasks."""
-    alloc = cluster.lookup_allocation(alloc_id)
     node = cluster.find_node(alloc.node_id)
     if as_json:
         terminal.show_json(alloc_json(alloc) | handover_json(alloc, node))
@@ -74,14 +76,13 @@ def status(cluster: control.Reader, alloc_id: str, as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("alloc_id", metavar="ID")
 @click.option(
     "--reschedule", is_flag=True, help="Replace batch work as if it had failed, by its policy."
 )
 @store.changing
-def stop(cluster: control.Cluster, alloc_id: str, reschedule: bool) -> Iterator[Done]:
+@lookup.allocation
+def stop(cluster: control.Cluster, alloc: Allocation, reschedule: bool) -> Iterator[Done]:
     """Stop an allocation, and place a new one in its stead."""
-    alloc = cluster.lookup_allocation(alloc_id)
     if reschedule and alloc.job.type is not JobType.BATCH:
         terminal.warn(f"--reschedule is only for batch work, and this is of a {alloc.job.type} job")
     evaluation = cluster.stop_allocation(alloc.id, reschedule=reschedule)
@@ -89,14 +90,13 @@ def stop(cluster: control.Cluster, alloc_id: str, reschedule: bool) -> Iterator[
 
 
 @command.command()
-@click.argument("alloc_id", metavar="ID")
 @store.changing
-def cancel(cluster: control.Cluster, alloc_id: str) -> Iterator[Done]:
+@lookup.allocation
+def cancel(cluster: control.Cluster, alloc: Allocation) -> Iterator[Done]:
     """End one element of a batch job, and place nothing in its stead.
 
     The job's other elements go on. `steppe job retry` runs it again.
     """
-    alloc = cluster.lookup_allocation(alloc_id)
     yield Done(f"{_label(alloc)} is cancelled", cluster.cancel_allocation(alloc.id))
 
 

@@ -39,6 +39,8 @@ def show_table(allocs: AllocationOverview, title: str = "", more: str = "--all s
 
 def status_of(alloc: Allocation) -> str:
     """Word its status on its node. One that was cut short did not complete, whatever it says."""
+    if alloc.client_status == "complete" and alloc.timed_out:
+        return "timed out"
     if alloc.client_status == "complete" and alloc.interrupted:
         return "evicted" if alloc.desired_status == "evict" else "stopped"
     return alloc.client_status

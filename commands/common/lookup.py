@@ -16,7 +16,7 @@ from . import options, words
 Verb = Callable[..., Any]
 
 
-def _naming(name: str, metavar: str) -> Callable[[Verb], Verb]:
+def _naming(name: str, kind: str, metavar: str) -> Callable[[Verb], Verb]:
     """Make a decorator that adds an argument and --namespace, and hands a verb what they name."""
 
     def decorate(verb: Verb) -> Verb:
@@ -24,7 +24,7 @@ def _naming(name: str, metavar: str) -> Callable[[Verb], Verb]:
         @options.namespace
         @wraps(verb)
         def run(cluster: control.Reader, namespace: str, **given: Any) -> Any:
-            found = getattr(cluster, f"lookup_{name}")(given.pop(name), namespace=namespace)
+            found = getattr(cluster, f"lookup_{kind}")(given.pop(name), namespace=namespace)
             return verb(cluster, **{name: found}, **given)
 
         return run
@@ -32,8 +32,9 @@ def _naming(name: str, metavar: str) -> Callable[[Verb], Verb]:
     return decorate
 
 
-job = _naming("job", "JOB")
-deployment = _naming("deployment", "ID|JOB")
+job = _naming("job", "job", "JOB")
+allocation = _naming("alloc", "allocation", "ID|NAME")
+deployment = _naming("deployment", "deployment", "ID|JOB")
 
 
 def check_namespace(cluster: control.Reader, value: Job | Volume) -> None:

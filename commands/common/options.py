@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
-import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import partial, wraps
@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+from ...structs.clock import SystemClock
 from ...structs.syntax.dates import parse_bound
-from ...structs.syntax.duration import parse_duration
+from ...structs.syntax.duration import parse_span
 from . import remote, terminal
 from .terminal import Output
 
@@ -55,14 +56,15 @@ assigning = partial(click.option, metavar="NAME=VALUE", multiple=True, callback=
 def duration(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
     """Read a duration such as `1h30m` or `30d`, as a callback."""
     try:
-        if days := re.fullmatch("([0-9]{1,5})d([0-9].*)?", text or ""):
-            return timedelta(days=int(days[1])) + parse_duration(days[2] or "0")
-        return None if text is None else parse_duration(text)
+        return None if text is None else parse_span(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
 
 def _bound(_: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        if text and text[0].isdigit() and text[-1].isalpha():
+            return SystemClock().now() - parse_span(text)
     try:
         return None if text is None else parse_bound(text, None, is_end=option.name == "until")
     except ValueError as error:
@@ -70,7 +72,9 @@ def _bound(_: click.Context, option: click.Parameter, text: str | None) -> datet
 
 
 _date = partial(click.option, metavar="DATE", callback=_bound)
-since = _date("--since", help="From the start of this day, such as 2026-03-01, or from a time.")
+since = _date(
+    "--since", help="From the start of a day such as 2026-03-01, a time, or with 7d, a week ago."
+)
 until = _date("--until", help="Up to the end of this day, or up to a time.")
 
 

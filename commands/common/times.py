@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from ...structs.syntax.duration import parse_duration
+from ...structs.syntax.duration import parse_span
 
 _FORMS = 'write a time such as "2027-03-06 08:00", "tomorrow 8am", "sat 22:00 UTC" or "in 2h"'
 _FROM_NOW = re.compile(r"(?:in +|(?:now *)?\+ *)(.+)", re.IGNORECASE)
@@ -23,7 +23,7 @@ def parse_time(text: str, now: datetime) -> datetime:
     text = " ".join(text.split())
     try:
         if relative := _FROM_NOW.fullmatch(text):
-            return now + parse_duration(relative[1].replace(" ", ""))
+            return now + parse_span(relative[1].replace(" ", ""))
         with suppress(ValueError):
             if (moment := datetime.fromisoformat(text)).tzinfo:
                 return moment.astimezone(UTC)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
+import attrs
 import click
 
 from ... import control
 from ...structs import Conflict, Job, limits
 from ..common import inputs, lookup, options, store, words
 from ..common.outcome import Done
+from ..run import amounts
 from . import views
 
 
@@ -71,6 +74,48 @@ def scale(cluster: control.Cluster, job: Job, group: Sequence[str], count: int) 
         raise Conflict(f'say which group of job "{job.id}": {words.some([name, *others])}')
     submission = cluster.scale_job(job.id, name, count, namespace=job.namespace)
     yield submitted(submission, f'has a count of {count:,} for group "{name}" in')
+
+
+@click.command()
+@click.option("--priority", type=click.IntRange(1, 100), metavar="N", help="Its new priority.")
+@click.option(
+    "--max-concurrent", type=click.IntRange(min=1), metavar="N", help="Each group's new throttle."
+)
+@click.option("--time", callback=amounts.time, metavar="SPAN", help="Its new time limit.")
+@store.changing
+@lookup.job
+def update(cluster: control.Cluster, job: Job, **given: Any) -> Iterator[Done]:
+    """Change a job's priority, throttle or time limit, with no job file.
+
+    What runs goes on. Elements that have failed run again, and those that have succeeded do not.
+    """
+    if all(each is None for each in given.values()):
+        raise click.UsageError("Give --priority, --max-concurrent or --time.")
+    if job.stop or job.outcome:
+        raise Conflict(f'job "{job.id}" is stopped or has ended; retry or start it first')
+    done = cluster.submit(_updated(job, **given), check_index=job.job_modify_index)
+    yield submitted(done, "is unchanged at" if done.job.version == job.version else "is updated to")
+
+
+def _updated(
+    job: Job, priority: int | None, max_concurrent: int | None, time: timedelta | None
+) -> Job:
+    if max_concurrent:
+        groups = [attrs.evolve(each, max_concurrent=max_concurrent) for each in job.groups]
+        job = attrs.evolve(job, groups=groups)
+    return attrs.evolve(
+        job if time is None else _limited(job, time), priority=priority or job.priority
+    )
+
+
+def _limited(job: Job, time: timedelta) -> Job:
+    """Replace every limit that a job has, as the shortest counts. Batch work with none gets one."""
+    is_whole = job.max_runtime or not job.type.finishes
+    groups = [
+        attrs.evolve(each, max_run_duration=time) if each.max_run_duration or not is_whole else each
+        for each in job.groups
+    ]
+    return attrs.evolve(job, max_runtime=time if is_whole else None, groups=groups)
 
 
 @click.command()

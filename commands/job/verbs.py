@@ -11,7 +11,8 @@ command = click.Group(
     commands=[
         *(files.run, files.plan, files.validate, files.init, waiting.wait, job_logs),
         *(reads.status, reads.allocs, reads.inspect, reads.explain, reads.scaling_events),
-        *(changes.stop, changes.start, changes.scale, changes.dispatch, changes.periodic),
+        *(changes.stop, changes.start, changes.scale, changes.update),
+        *(changes.dispatch, changes.periodic),
         *(elements.retry, elements.hold, elements.release),
         *(versions.history, versions.revert, versions.tag, versions.deployments, versions.promote),
     ],

@@ -29,14 +29,15 @@ def _options(verb: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @click.command("logs")
-@click.argument("alloc_id", metavar="ID")
+@click.argument("alloc_id", metavar="ID|NAME")
+@options.namespace
 @_options
-def alloc_logs(alloc_id: str, follow: bool, task: str | None, **which: Any) -> int:
+def alloc_logs(alloc_id: str, namespace: str, follow: bool, task: str | None, **which: Any) -> int:
     """Print what an allocation's tasks have written to standard output."""
     from .streams import OutputStreams
 
     client = store.server()
-    alloc = client.lookup_allocation(alloc_id)
+    alloc = client.lookup_allocation(alloc_id, namespace=namespace)
     _require_task(task, alloc.resources.tasks, f'allocation "{alloc.name}"')
     outputs = _outputs([alloc], task, lambda _: "", **which)
     if not follow:

@@ -15,7 +15,14 @@ from ...control import Cluster, ManualClock
 from ...control.store_files import temporary_copy
 from ...jobspec import load_capacity, load_nodes, load_queues
 from ...sim import Variant, setting
-from ...structs import Arrival, NotFound, SimulationResult, SteppeError, StoreError
+from ...structs import (
+    Arrival,
+    NotFound,
+    PermissionDenied,
+    SimulationResult,
+    SteppeError,
+    StoreError,
+)
 from ..common import inputs, remote, store, terminal, words
 from .views import showing_progress
 
@@ -113,6 +120,8 @@ def own_history(
 ) -> Iterator[tuple[Cluster, list[Arrival]]]:
     """Give the cluster without its work, and the workload that its ledger has for a period."""
     with store.opened(warn=False) as cluster:
+        if not cluster.whoami().is_operator:
+            raise PermissionDenied("--from-history takes an operator's token")
         if not (workload := sim.load_history(cluster, since=since, until=until)):
             raise SteppeError("there is nothing to replay: no work ran in that period")
         copy = sim.idle_copy(cluster, nodes=nodes)

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from operator import attrgetter
 
 from ...state.tables import listing
+from ...state.tables.alloc_reads import rows_where
 from ...state.tables.queries import Within
 from ...structs import Allocation, Deployment, Evaluation, HostVolume, Job, Node, NotFound
 from ...structs.access import current_actor
@@ -16,8 +18,8 @@ from .jobs import JobReads
 from .nodes import NodeReads
 
 _LISTED = 10
-# Below this, a mistyped name such as "db" would too often be the start of something else's ID.
 _PATTERN = re.compile(r"[*?\[]")
+# Below this, a mistyped name such as "db" would too often be the start of something else's ID.
 _LEAST_PREFIX = 4
 _TOO_SHORT = f"; of an ID, give at least {_LEAST_PREFIX} characters"
 
@@ -96,9 +98,18 @@ class Lookups(JobReads, NodeReads):
             raise NotFound(f'no node\'s name matches "{brief(typed)}"', "node", typed)
         return found
 
-    def lookup_allocation(self, typed: str) -> Allocation:
-        """Find an allocation by the start of its ID."""
-        return self.allocation(self._full_id("allocation", typed, "alloc"))
+    def lookup_allocation(self, typed: str, *, namespace: str = "default") -> Allocation:
+        """Find an allocation by the start of its ID, or the latest with a name in a namespace."""
+        if not typed.endswith("]"):
+            return self.allocation(self._full_id("allocation", typed, "alloc"))
+        with self._snapshot() as snapshot:
+            rows = rows_where(snapshot, namespace, name=typed)
+        own = (each for each in rows if current_actor().works_in(each.job.namespace))
+        if not (latest := {e.job.key: e.id for e in sorted(own, key=attrgetter("seq"))}):
+            hint = "; a name is JOB.GROUP[INDEX], and an element has none until it is placed"
+            raise _missing("allocation", typed, hint, namespace)
+        _require_one("allocation", typed, [f"{v} (namespace {k[0]})" for k, v in latest.items()])
+        return self.allocation(*latest.values())
 
     def lookup_evaluation(self, typed: str) -> Evaluation:
         """Find an evaluation by the start of its ID."""

@@ -40,6 +40,13 @@ def parse_duration(text: str) -> timedelta:
     return from_nanoseconds(parse_nanoseconds(text))
 
 
+def parse_span(text: str) -> timedelta:
+    """Read a duration as a person types it, which may begin with days: `30d`, `1d12h`."""
+    if days := re.fullmatch("([0-9]{1,5})d([0-9].*)?", text):
+        return timedelta(days=int(days[1])) + parse_duration(days[2] or "0")
+    return parse_duration(text)
+
+
 def from_nanoseconds(count: int) -> timedelta:
     """Convert a duration of the API's, rounding down to microseconds."""
     return timedelta(microseconds=count // 1000)

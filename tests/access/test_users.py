@@ -138,6 +138,9 @@ def test_no_hint_points_to_another_namespace(teams):
                     look(word, namespace=namespace)
     with pytest.raises(NotFound):
         eve.lookup_allocation(teams.alloc.id[:8])
+    for namespace in (teams.alloc.namespace, "*"):
+        with pytest.raises((NotFound, PermissionDenied)):
+            eve.lookup_allocation(teams.alloc.name, namespace=namespace)
 
 
 def test_of_others_work_a_user_sees_names_and_amounts(teams):

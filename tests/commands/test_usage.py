@@ -46,6 +46,9 @@ class TestWithWork:
         (row,) = csv.DictReader(io.StringIO(steppe.ok("usage", "--by", "model,queue", "--csv")))
         assert [*row.values()] == ["'=A100", "vision", "96.0", "4.8", "12.0", "1"]
 
+    def test_a_duration_means_so_long_ago(self, steppe):
+        assert steppe.json("usage", "--since", "1d12h", "--until", "6h")[0]["GPUHours"] == 60
+
     def test_a_date_is_local_and_until_includes_its_day(self, steppe):
         def hours(*period):
             return sum(each["GPUHours"] for each in steppe.json("usage", *period)) / 2

@@ -100,6 +100,7 @@ def test_a_job_whose_nodes_are_booting_does_fit(terms):
         assert rows["work"][WHY].startswith("booting: 2 nodes that suit it are starting")
         assert rows["work"]["Expected start"].startswith("unknown: once the nodes")
         assert rows["huge"][WHY].startswith("never fits")
+        assert rows["huge"]["Expected start"] == "not expected"
         assert "never" not in str(cluster.explain("work"))
         reasons = {e.job_id: e.waiting.reason for e in cluster.queue_status()[0].jobs}
         assert reasons == ({"work": "booting", "huge": "never_fits"} if "queue" in terms else {})

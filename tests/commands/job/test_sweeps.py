@@ -39,9 +39,52 @@ def test_a_held_job_says_so_until_it_is_released(steppe):
     end(steppe, "complete", 0, 1, 2)
     text = steppe.ok("job", "status", "tune")
     assert ("pending (held)" in text, "until it is released" in text) == (True, True)
-    assert "held" in steppe.ok("job", "explain", "tune")
+    text = steppe.ok("job", "explain", "tune")
+    assert ("held" in text, "0 waiting" in text) == (True, False)
     assert "3 placed" in steppe.ok("job", "release", "tune")
     assert "was not held" in steppe.ok("job", "release", "tune")
+
+
+def test_a_name_means_the_latest_allocation_of_that_element_in_one_namespace(steppe):
+    steppe.ok("namespace", "apply", "other")
+    steppe.ok("alloc", "stop", "tune.main[1]")
+    assert steppe.json("alloc", "status", "tune.main[1]")["ID"] == live(steppe)[1]
+    assert "until it is placed" in steppe.refused("alloc", "cancel", "tune.main[5]")
+    assert '"other"' in steppe.refused("alloc", "cancel", "--namespace", "other", "tune.main[1]")
+    steppe.ok("alloc", "cancel", "tune.main[1]")
+    assert sorted(live(steppe)) == [0, 2, 3]
+
+
+def test_an_update_leaves_alone_what_runs_or_has_succeeded(steppe):
+    end(steppe, "complete", 0)
+    before = live(steppe)
+    change = "job", "update", "tune", "--priority", 80, "--max-concurrent", 4, "--time", "02:00:00"
+    assert "updated to version 1" in steppe.ok(*change)
+    assert live(steppe) == before | {4: live(steppe)[4]}
+    text = steppe.ok("job", "status", "tune")
+    assert (steppe.line(text, "Priority")[1], steppe.line(text, "main")[2:4]) == ("80", ["4", "2h"])
+    assert "unchanged at version 1" in steppe.ok(*change)
+    assert "Give --priority" in steppe.refused("job", "update", "tune")
+    steppe.ok("job", "stop", "tune")
+    assert "is stopped" in steppe.refused(*change)
+
+
+@pytest.mark.parametrize(
+    ("given", "field"), [((), "Time limit"), (("--time", "1h"), "Max runtime")]
+)
+def test_an_update_sets_the_limit_that_a_job_has_or_else_gives_it_one(steppe, given, field):
+    steppe.ok("run", "--detach", "--name", "one", *given, "true")
+    steppe.ok("job", "update", "one", "--time", "3h")
+    text = steppe.ok("job", "status", "one")
+    assert (field in text, text.count("3h")) == (True, 1)
+
+
+@pytest.mark.local
+def test_an_element_that_ran_out_of_time_is_not_shown_as_complete(wait, steppe):
+    steppe.run("brief", job='type = "batch"', group='max_run_duration = "1m"')
+    wait(minutes=2)
+    steppe.ok("eval", "process")
+    assert "timed out" in steppe.ok("job", "allocs", "brief")
 
 
 def test_a_service_has_no_elements(steppe):

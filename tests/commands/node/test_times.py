@@ -37,6 +37,7 @@ def _in_berlin(monkeypatch):
         ("sat 8am", "01-09 07:00"),
         ("tomorrow 01:00 Pacific/Auckland", "01-05 12:00"),
         (" in 1h 30m ", "01-04 13:30"),
+        ("in 3d 2h", "01-07 14:00"),
         ("now+2h", "01-04 14:00"),
     ],
 )
