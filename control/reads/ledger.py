@@ -54,7 +54,11 @@ class LedgerReads(Reads):
         """
         (faults := Faults()).between("spans", spans, 1, _MOST_SPANS)
         require_type(until, datetime | None, "the period's end")
+        require_type(since, datetime | None, "the period's start")
         until = until or self._engine.clock.now()
+        for name, time in {"since": since or until, "until": until}.items():
+            faults.refuse(not 1000 <= time.year <= 9000, name, "must be in the years 1000 to 9000")
+        faults.raise_any("the request for usage")
         period = self._period(since or until - _USUAL_PERIOD, until, faults)
         with self._snapshot() as snapshot:
             queues, top = snapshot.queue_tree().queues, snapshot.queue(queue)

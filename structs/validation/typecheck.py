@@ -182,6 +182,8 @@ def _build(kind: Any) -> _Checker:
         return _sequence(_checker(arguments[0]), (list, tuple, set, frozenset))
     if origin in (Mapping, dict):
         return _mapping(_checker(arguments[1]), keyed=arguments[1] is not Any)
+    if origin is tuple and arguments[1:] and ... not in arguments:
+        return _tuple([*map(_checker, arguments)])
     if origin in (Sequence, list, tuple):
         return _sequence(_checker(arguments[0]))
     if issubclass(kind, Enum):
@@ -228,6 +230,16 @@ def _sequence(check: _Checker, kinds: tuple[type, ...] = (list, tuple)) -> _Chec
         return found
 
     return check_sequence
+
+
+def _tuple(checks: Sequence[_Checker]) -> _Checker:
+    def check_tuple(value: Any, seen: _Seen) -> _Found:
+        if not isinstance(value, list | tuple) or len(value) != len(checks):
+            return _wrong(f"a sequence of {len(checks)}", value)
+        found = (check(each, seen) for check, each in zip(checks, value, strict=True))
+        return [fault for at, own in enumerate(found) if own for fault in _under(f"[{at}]", own)]
+
+    return check_tuple
 
 
 @cache
