@@ -11,13 +11,29 @@ from ...structs.syntax.duration import format_duration
 
 
 def with_time_limit(view: Snapshot, job: Job) -> Job:
-    """Give a batch job with no limit the nearest default of its queue, or else its greatest."""
+    """Give batch work with no limit the nearest default of its queue, or else its greatest.
+
+    A sweep gets it for each element, so that a slow one does not stop the others.
+    """
     if job.type != "batch" or job.longest_time_limit:
         return job
     line = _lineage(view, job)
     default = next(filter(None, (each.default_max_runtime for each in line)), None)
-    limit = min(filter(None, (default, _greatest(line)[0])), default=None)
-    return amended(job, max_runtime=limit) if limit else job
+    default = default and _sparing_what_runs(view, job, default)
+    if not (limit := min(filter(None, (default, _greatest(line)[0])), default=None)):
+        return job
+    if job.gang or (len(job.groups) == 1 and job.groups[0].count <= 1):
+        return amended(job, max_runtime=limit)
+    groups = (amended(g, max_run_duration=g.max_run_duration or limit) for g in job.groups)
+    return amended(job, groups=tuple(groups))
+
+
+def _sparing_what_runs(view: Snapshot, job: Job, default: timedelta) -> timedelta | None:
+    """A default that is new, or shorter than it was, must not end what a job has running."""
+    row = view.job_row(job.key)
+    if not (row and row.live) or (stored := view.spec(row.spec)).queue != job.queue:
+        return default
+    return (own := stored.longest_time_limit) and max(own, default)
 
 
 def check_time_limit(at: Faults, view: Snapshot, job: Job) -> None:
