@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from ...state.columns.table import NodeTable
 from ...structs import Evaluation, Plan, Waiting
 from ...structs.waiting import Reason
+from ..feasibility.counts import most_members
 from ..feasibility.stack import Stack
 from .placer import Part, Placer, could_ever_fit, is_plain
 from .trial import Trial
@@ -35,7 +36,20 @@ def never_fits(parts: Sequence[Part]) -> Waiting:
     if found := by_topology(parts, NodeTable.unused(parts[0].stack.builder.fleet)):
         detail = f"no single {found.detail} could hold it, even if its ready nodes were empty"
         return Waiting(reason=Reason.NEVER_FITS, detail=detail)
-    return NEVER_FITS
+    return next(filter(None, (_too_many(part, len(parts) > 1) for part in parts)), NEVER_FITS)
+
+
+def _too_many(part: Part, is_named: bool) -> Waiting | None:
+    """Whether only some of a gang's members in one group would fit."""
+    most, needed = most_members(part.stack.query, part.stack.copies_if_empty), len(part.slots)
+    if not 0 < most < needed:
+        return None
+    group = f' in group "{part.stack.ask.group.name}"' * is_named
+    detail = (
+        f"only {most:,} of the {needed:,} members that it needs{group} would fit, "
+        "even if the pool's ready and eligible nodes were empty"
+    )
+    return Waiting(reason=Reason.NEVER_FITS, detail=detail)
 
 
 def by_maintenance(parts: Sequence[Part]) -> Waiting | None:

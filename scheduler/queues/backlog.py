@@ -248,7 +248,9 @@ class PoolBacklog:
             positions = np.flatnonzero(np.isin(values[SHAPE], outdated))
             values[IS_MEASURED, positions] = _OUTDATED * (values[IS_MEASURED, positions] != 0)
             values[FICKLE:, positions] = 0
-            values[TOLD, positions] *= 1 - values[INTRICATE, positions]
+            # A gang that could never fit is told how many of its members would.
+            is_counted = (values[MEMBERS, positions] > 1) & (values[COULD_FIT, positions] == 0)
+            values[TOLD, positions] *= (1 - values[INTRICATE, positions]) * ~is_counted
 
     def _measure_new(self, context: Context) -> None:
         """Work out what each new unit costs, where it may run, and whether it could ever fit."""
