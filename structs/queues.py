@@ -73,7 +73,7 @@ class Queue:
     gpu: Allotment | None = field(None, json="GPU")
     """Its terms for GPUs, in whole cards."""
     gpu_models: Mapping[str, ModelAllotment] = field(EMPTY, json="GPUModels")
-    """Its terms for single models, by the name that their nodes give them, such as `H100`."""
+    """Its terms for single models, by whole words of their cards' names, such as `H100`."""
     reclaim_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
     """How long its work runs before another queue may reclaim it."""
     preempt_min_runtime: timedelta | None = field(None, NOT_NEGATIVE)
@@ -247,13 +247,13 @@ class QueueTree:
             queue, pool = left.pop()
             self.pools[queue.name] = pool
             left += [(child, pool) for child in reversed(self.children.get(queue.name, ()))]
-        self.models: dict[str, list[str]] = {}
+        self.models: dict[str, tuple[str, ...]] = {}
         """By node pool, the GPU models that its queues govern, if they govern any."""
         governed = {
             (p, model) for name, p in self.pools.items() for model in queues[name].gpu_models
         }
         for pool, model in sorted(governed):
-            self.models.setdefault(pool, []).append(model)
+            self.models[pool] = (*self.models.get(pool, ()), model)
 
     def is_leaf(self, name: str) -> bool:
         return name in self.pools and name not in self.children

@@ -10,6 +10,7 @@ import click
 
 from ...structs.job import Constraint, DeviceRequest
 from ...structs.limits import WHOLE_DEVICE
+from ...structs.syntax.gpu_models import model_pattern
 from ..common import options
 
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
@@ -26,8 +27,7 @@ def megabytes(_: click.Context, __: click.Parameter, text: str) -> int:
 def gpus(_: click.Context, __: click.Parameter, text: str) -> list[DeviceRequest]:
     """Read a number of whole cards or a part of one, after any `MODEL:`."""
     model, _colon, number = text.rpartition(":")
-    word = f"(?i)(^|[^a-z0-9]){re.escape(model)}($|[^a-z0-9])"
-    rules = [Constraint("${device.model}", "regexp", word)] if model else []
+    rules = [Constraint("${device.model}", "regexp", model_pattern(model))] if model else []
     if re.fullmatch(_NUMBER, number):
         if (amount := Decimal(number)) % 1 == 0:
             return [DeviceRequest("gpu", int(amount), rules)] if amount else []

@@ -37,6 +37,7 @@ from ...structs.limits import WHOLE_DEVICE
 from ...structs.queues import RESOURCES, UNLIMITED, ModelStatus, QueueTree, WaitingJob, lineage
 from ...structs.resources import NO_CHARGE, UNITS
 from ...structs.settings import ALL_POOLS, NodePool, SchedulerConfig, is_for_gpus
+from ...structs.syntax.gpu_models import model_of
 from ...structs.topology import Domain, Topology
 from ...structs.validation.queues import check_queue, check_topology
 from ...structs.validation.settings import validate_config
@@ -239,9 +240,9 @@ def _model_warnings(view: Snapshot, applied: Sequence[Queue]) -> Iterator[str]:
     tree, groups = view.queue_tree(), view.fleet.cards.groups.values
     known = sorted({each.name for each in groups if is_for_gpus(each.key)})
     for pool, model in sorted({(tree.pools[q.name], m) for q in applied for m in q.gpu_models}):
-        if model not in known:
+        if model not in {model_of(each, tree.models[pool]) for each in known}:
             listed = brief(", ".join(f'"{each}"' for each in known)) or "none"
-            yield f'no node has a GPU of the model "{brief(model)}"; they have {listed}'
+            yield f'no GPU counts as the model "{brief(model)}"; the nodes have {listed}'
             continue
         queues, has = QueueUsage(view, pool), cards_of(view, pool, model)
         asked = sum(queues.of_model(each.name, model).guaranteed for each in queues.tops)

@@ -11,6 +11,7 @@ from ...structs import DeviceRequest, Node, Waiting
 from ...structs.frozen import EMPTY, FrozenDict
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import gpus_by_model
+from ...structs.syntax.gpu_models import by_model, model_of
 from ..feasibility.stack import Stack
 from ..placement.placer import Part
 from ..placement.trial import Spot
@@ -34,7 +35,7 @@ def model_ask(members: Iterable[tuple[Stack, int]], models: Collection[str]) -> 
     sure, possible = Counter[str](), Counter[str]()
     for stack, count in members:
         for request in stack.ask.gpus:
-            offered = _offered(stack.builder.fleet, request).tally(stack.allowed)
+            offered = _offered(stack.builder.fleet, request, _governed(stack)).tally(stack.allowed)
             least = dict(sorted({each for own in offered for each in own}, reverse=True))
             own = {m: n * request.count * count for m, n in least.items() if m in models}
             possible.update(own)
@@ -47,12 +48,21 @@ def model_ask_of(parts: Sequence[Part], models: Collection[str]) -> ModelAsk:
     return model_ask(((p.stack, len(p.slots)) for p in parts), models) if models else NO_MODELS
 
 
+def _governed(stack: Stack) -> tuple[str, ...]:
+    return stack.builder.snapshot.queue_tree().models.get(stack.ask.job.node_pool, ())
+
+
 @per_row
-def _offered(fleet: Fleet, request: DeviceRequest) -> Column[tuple[tuple[str, int], ...]]:
-    """Each node's models that suit a request, with the millicores that it would book of a card."""
+def _offered(
+    fleet: Fleet, request: DeviceRequest, models: tuple[str, ...]
+) -> Column[tuple[tuple[str, int], ...]]:
+    """Each node's models that suit a request, with the millicores that it would book of a card.
+
+    A card of none of the `models` has an empty name.
+    """
 
     def on(node: Node) -> Iterator[tuple[str, int]]:
-        shares = ((group.name, suits(group, request)) for group in node.devices)
+        shares = ((model_of(group.name, models), suits(group, request)) for group in node.devices)
         return ((name, share.millicores) for name, share in shares if share)
 
     return Column.of(tuple(on(node)) for node in fleet.nodes)
@@ -62,7 +72,7 @@ def offering(stacks: Sequence[Stack], model: str | None = None) -> Mask:
     """Mark the nodes on which any of some groups could get a model, or with None, any GPU."""
     nodes = np.zeros(len(fleet := stacks[0].builder.fleet), bool)
     for request in (each for stack in stacks for each in stack.ask.gpus):
-        column = _offered(fleet, request)
+        column = _offered(fleet, request, _governed(stacks[0]))
         nodes |= column.where(lambda own: any(model in (None, name) for name, _ in own))
     return nodes
 
@@ -75,8 +85,9 @@ def with_model(parts: Sequence[Part], model: str, among: Mask | None) -> Mask:
 
 
 def models_at(spots: Iterable[Spot]) -> Counter[str]:
-    """Add up what some places would book of each model."""
-    return sum((gpus_by_model(each.fit.resources.footprint) for each in spots), Counter[str]())
+    """Add up what some places would book of each model that is governed."""
+    own = (by_model(gpus_by_model(s.fit.resources.footprint), _governed(s.stack)) for s in spots)
+    return sum(own, Counter[str]())
 
 
 def with_less(spots: Sequence[Spot], passed: Waiting, among: Mask | None) -> Mask:

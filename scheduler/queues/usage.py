@@ -15,8 +15,10 @@ from ...state.tables.holdings import model_charges, model_key, net_charges
 from ...state.tables.rows import AllocRow
 from ...structs import UNLIMITED, Allocation, Allotment, Job, Queue, Waiting
 from ...structs.frozen import EMPTY, amended
+from ...structs.limits import WHOLE_DEVICE
 from ...structs.queues import RESOURCES
 from ...structs.resources import NO_CHARGE, UNITS, Charge
+from ...structs.syntax.gpu_models import model_of
 from ...structs.waiting import Reason
 from ..feasibility.stack import Stack
 from ..plan.builder import PlanBuilder
@@ -171,10 +173,20 @@ class ModelAccount(Account):
         gpu = terms and Allotment(quota=terms.quota, limit=terms.limit)
         super().__init__(Queue(name=queue.name, gpu=gpu), parent)
         self.model, self.has_terms = model, terms is not None
-        self._keeps_all = not terms and queue.gpu is not None and queue.gpu.quota == UNLIMITED
+        self.keeps_all = not terms and queue.gpu is not None and queue.gpu.quota == UNLIMITED
         self.below: list[ModelAccount] = []
         if parent:
             parent.below.append(self)
+        self.unpromised: tuple[float, Sequence[ModelAccount]] | None = None
+        """What no quota around it promises, and the leaves with no terms that share that."""
+
+    def standing(self, reason: Reason) -> tuple[Charge, Bounds]:
+        held, bounds = super().standing(reason)
+        if self.unpromised and reason is Reason.NON_PREEMPTIBLE_OVER_QUOTA:
+            spare, sharers = self.unpromised
+            taken = sum([each.non_preemptible.gpu for each in sharers if each is not self])
+            return held, (*bounds[:2], max(0, spare - taken))
+        return held, bounds
 
     @property
     def guaranteed(self) -> float:
@@ -184,7 +196,24 @@ class ModelAccount(Account):
     @property
     def borrowed(self) -> float:
         """What it holds beyond that. A queue with an unlimited quota of GPUs borrows none."""
-        return 0 if self._keeps_all else self.held.gpu - self.guaranteed
+        return 0 if self.keeps_all else self.held.gpu - self.guaranteed
+
+
+def _keep_promises(siblings: Sequence[ModelAccount], total: float) -> None:
+    """Bound the work that cannot be evicted, in the leaves that have no terms for a model.
+
+    Together they get what the others' quotas leave of `total`, so that those can be taken back.
+    """
+    promised, below, sharers = sum(each.guaranteed for each in siblings), [*siblings], []
+    while below:
+        if (each := below.pop()).has_terms:
+            _keep_promises(each.below, min(each.guaranteed, total))
+        elif each.below:
+            below += each.below
+        elif not each.keeps_all:
+            sharers.append(each)
+    for each in sharers if promised else ():
+        each.unpromised = max(0, total - promised), sharers
 
 
 class QueueUsage:
@@ -200,12 +229,15 @@ class QueueUsage:
             parent = self.accounts.get(tree.queues[name].parent)
             account = self.accounts[name] = Account(tree.queues[name], parent)
             (parent.children if parent else self.tops).append(account)
-        self.models: Sequence[str] = tree.models.get(pool_name, ())
+        self.models: tuple[str, ...] = tree.models.get(pool_name, ())
         """The GPU models that any of the queues governs."""
         self._by_model: dict[str, ModelAccount] = {}
         for model, each in product(self.models, self.accounts.values()):
             above = self._by_model.get(model_key(each.queue.parent, model))
             self._by_model[model_key(each.name, model)] = ModelAccount(each.queue, model, above)
+        for model in self.models:
+            tops = [self.of_model(each.name, model) for each in self.tops]
+            _keep_promises(tops, cards_of(view, pool_name, model) * WHOLE_DEVICE)
         self._every = self.accounts | self._by_model if self.models else self.accounts
         self.has_limits = any(each.is_limited for each in self._every.values())
         for name, own in view.holdings().items():
@@ -347,9 +379,15 @@ def capacity_of(view: State, pool_name: str) -> list[int]:
 
 
 def cards_of(view: State, pool_name: str, model: str) -> int:
-    """Count the healthy cards of one GPU model on a pool's ready nodes."""
-    fleet, cards = view.fleet, view.fleet.cards
-    own = fleet.gpus & cards.healthy & cards.groups.where(lambda group: group.name == model)
+    """Count the healthy cards of one governed GPU model on a pool's ready nodes."""
+    return _cards_of(view.fleet, pool_name, model, view.queue_tree().models[pool_name])
+
+
+@per_fleet
+def _cards_of(fleet: Fleet, pool_name: str, model: str, models: tuple[str, ...]) -> int:
+    cards = fleet.cards
+    is_model = cards.groups.where(lambda group: model_of(group.name, models) == model)
+    own = fleet.gpus & cards.healthy & is_model
     return int(cards.by_node(own) @ nodes_of(fleet, pool_name)[1])
 
 

@@ -1,6 +1,6 @@
 """What each leaf queue's live allocations hold now, and what they have held, span by span."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from ...structs import Allocation
 from ...structs.codec.packing import pack_plain, unpack_plain
 from ...structs.frozen import EMPTY
 from ...structs.resources import NO_CHARGE, Charge, gpus_by_model
+from ...structs.syntax.gpu_models import by_model
 from ..db import schema as s
 from ..db.link import matching
 from ..times import from_column
@@ -68,7 +69,7 @@ def model_key(queue: str, model: str) -> str:
 def net_charges(
     added: Iterable[Allocation | AllocRow],
     removed: Iterable[AllocRow] = (),
-    models: Mapping[str, Collection[str]] = EMPTY,
+    models: Mapping[str, tuple[str, ...]] = EMPTY,
 ) -> dict[tuple[str, bool], Charge]:
     """Add up live allocations' charges by queue, and by whether they are non-preemptible.
 
@@ -88,11 +89,11 @@ def net_charges(
 
 
 def model_charges(
-    key: tuple[str, bool], cards: Mapping[str, int], governed: Collection[str]
+    key: tuple[str, bool], cards: Mapping[str, int], governed: tuple[str, ...]
 ) -> dict[tuple[str, bool], Charge]:
-    """Give what goes with a key of `net_charges`, for so many millicores of each model."""
-    own = (model for model in cards if model in governed)
-    return {(model_key(key[0], model), key[1]): Charge(gpu=cards[model]) for model in own}
+    """Give what goes with a key of `net_charges`, for so many millicores of each kind of card."""
+    own = by_model(cards, governed).items()
+    return {(model_key(key[0], model), key[1]): Charge(gpu=amount) for model, amount in own}
 
 
 def shift_holdings(tx: WritableView, net: Mapping[tuple[str, bool], Charge]) -> None:
@@ -122,7 +123,7 @@ def drop_holding(tx: WritableView, queue: str) -> None:
 
 
 def recount_models(
-    tx: WritableView, live: Iterable[AllocRow], models: Mapping[str, Collection[str]]
+    tx: WritableView, live: Iterable[AllocRow], models: Mapping[str, tuple[str, ...]]
 ) -> None:
     """Count afresh what the queues hold of single GPU models, now that they govern other ones."""
     _drop(tx, [key for key in holdings(tx) if "/" in key])

@@ -63,8 +63,8 @@ class VictimCandidate:
         return shape_of(self.job, group) if group else ""
 
     @cached_property
-    def models(self) -> Counter[str]:
-        """The millicores that it holds of each GPU model."""
+    def cards(self) -> Counter[str]:
+        """The millicores that it holds of each kind of card."""
         return sum((gpus_by_model(row.footprint) for row in self.rows), Counter[str]())
 
     @property

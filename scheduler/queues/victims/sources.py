@@ -12,6 +12,7 @@ from ....state.tables.holdings import model_key
 from ....state.times import from_column, to_column
 from ....structs.queues import RESOURCES
 from ....structs.resources import NO_CHARGE, Charge
+from ....structs.syntax.gpu_models import by_model
 from ....structs.waiting import Reason
 from ...placement.placer import Part
 from ..order import rank
@@ -160,7 +161,8 @@ class Preemption(PoolVictims):
         queues, name = self.pool.queues, self.request.leaf.name
         lost = {(name, False): NO_CHARGE.plus(loss.by_leaf.get(name, (NO_CHARGE,))[0], -1)}
         for model in self.request.models.cards:
-            cards = sum([each.models[model] for each in loss.victims if each.job.queue == name])
+            own = (each for each in loss.victims if each.job.queue == name)
+            cards = sum([by_model(each.cards, queues.models)[model] for each in own])
             lost[model_key(name, model), False] = Charge(gpu=-cards)
         return queues.refusal(combined(self.request.net, lost)) is None
 
@@ -271,7 +273,7 @@ class Reclaim(PoolVictims):
     def _cards(self, rival: Account, model: str, loss: Loss) -> list[int]:
         """What each of a rival's victims holds of a model."""
         own = (v for v in loss.victims if rival in self._queues.accounts[v.job.queue].path)
-        return [each.models[model] for each in own]
+        return [by_model(each.cards, self._queues.models)[model] for each in own]
 
     def _is_guaranteed(self, rival: Account, model: str, loss: Loss) -> bool:
         """Whether it would be within its quota of a model before its largest holder goes."""

@@ -3,7 +3,6 @@
 An allocation that is live has no row for its present terms, and the sums read it beside them.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import sqlalchemy as sa
 from ....structs import AllocatedResources, Allocation, Job, TaskGroup
 from ....structs.codec.packing import pack_plain
 from ....structs.ledger import Interruption
+from ....structs.resources import gpus_by_model
 from ....structs.settings import is_for_gpus
 from ...db import schema as s
 from ...db.link import among
@@ -145,7 +145,8 @@ def rows_of(
     start, is_first = (alloc.origin[2], 1) if later_start is None else (later_start, 0)
     end = max(start, end)  # the clock may have been set back
     (cpu, memory, gpu), limit = resources.charge, job.time_limit(alloc.group)
-    models, cards = gpus_by_model(resources) if gpu else ([("", 0)], 0)
+    models = gpus_by_model(resources.footprint).most_common() if gpu else [("", 0)]
+    cards = _count_cards(resources) if gpu else 0
     details = Details(
         *(alloc.name, alloc.group, alloc.node_id, job.id, job.create_index, cards),
         to_column(job.submit_time) if job.submit_time else start,
@@ -162,15 +163,9 @@ def rows_of(
         cpu = memory = is_first = 0
 
 
-def gpus_by_model(resources: AllocatedResources) -> tuple[list[tuple[str, int]], int]:
-    """List the millicores that are held of each model, the most first, and count the cards."""
-    held, cards = Counter[str](), 0
-    for task in resources.tasks.values():
-        for device in task.devices:
-            if is_for_gpus(device.key):
-                held[device.name] += device.millicores * len(device.ids)
-                cards += len(device.ids)
-    return held.most_common(), cards
+def _count_cards(resources: AllocatedResources) -> int:
+    devices = (each for task in resources.tasks.values() for each in task.devices)
+    return sum(len(each.ids) for each in devices if is_for_gpus(each.key))
 
 
 def _names_a_model(group: TaskGroup) -> bool:

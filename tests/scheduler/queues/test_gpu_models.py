@@ -151,6 +151,50 @@ def test_work_that_cannot_be_evicted_stays_within_the_quota(cluster):
     assert waiting(cluster, "serve").reason == "non_preemptible_over_quota"
 
 
+@pytest.mark.parametrize("parent", ["", "lab"])
+def test_what_cannot_be_evicted_leaves_the_cards_that_are_promised(cluster, parent):
+    teams = [team("vision", parent=parent, quota=5), team("speech", 8, parent), team("nlp")]
+    cluster.apply_queues([team("lab"), *teams])
+    run(cluster, work("a", "speech", "H100", 2, type="service"))
+    run(cluster, work("b", "nlp", count=12, type="service"))
+    assert waiting(cluster, "b").reason == "non_preemptible_over_quota"
+    run(cluster, work("train", "vision", "H100", 5))
+    assert [models(cluster, each)["H100"] for each in ("a", "b", "train")] == [2, 1, 5]
+    cluster.stop_job("a")
+    cluster.settle()
+    assert models(cluster, "b") == {"H100": 3, "A100": 8}
+    cluster.register_nodes([node("H100-new", cpu=64_000, devices=[cards("H100")])])
+    cluster.settle()
+    assert counts(cluster, "b") == [12]
+
+
+def test_a_sibling_leaves_what_is_promised_of_their_parents_quota(cluster):
+    inside = [team("vision", parent="lab", quota=4), team("nlp", parent="lab")]
+    cluster.apply_queues([team("lab", quota=6), *inside])
+    run(cluster, work("serve", "nlp", "H100", 6, type="service"))
+    assert counts(cluster, "serve") == [2]
+
+
+def test_a_limit_alone_promises_nothing(cluster):
+    cluster.apply_queues([team("vision", limit=2), team("speech")])
+    run(cluster, work("serve", "speech", "H100", 8, type="service"))
+    assert counts(cluster, "serve") == [8]
+
+
+def test_a_name_governs_the_cards_that_have_it_as_a_word(cluster):
+    real = {"sxm": "NVIDIA H200 141GB HBM3", "pcie": "NVIDIA H200-NVL", "other": "NVIDIA GH200"}
+    size = {"cpu": 64_000, "simulated": True}
+    cluster.register_nodes([node(n, devices=[cards(m)], **size) for n, m in real.items()])
+    vision = Queue(name="vision", gpu_models={"h200": ModelAllotment(quota=6, limit=6)})
+    assert cluster.apply_queues([vision, team("speech")]) == []
+    run(cluster, work("fill", "speech", count=28), work("train", "vision", count=12))
+    assert {each.node_name for each in live(cluster, "train")} == {"sxm", "pcie"}
+    assert counts(cluster, "train", "fill") == [6, 22]
+    cluster.apply_queues([Queue(name="nlp", gpu_models={"H200-NVL": ModelAllotment()})])
+    sizes = {name: each.capacity for name, each in cluster.queue_status()[0].gpu_models.items()}
+    assert sizes == {"h200": 4, "H200-NVL": 4}
+
+
 @pytest.mark.parametrize("model", ["H100", ""])
 def test_a_higher_priority_preempts_to_stay_under_the_limit(cluster, model):
     cluster.apply_queues([team("vision", limit=2), team("speech")])
@@ -179,10 +223,10 @@ def test_work_that_ran_before_the_block_was_added_is_counted(cluster):
 
 
 def test_quotas_that_cannot_hold_are_warned_of(cluster):
-    typo = Queue(name="typo", gpu_models={"h100": ModelAllotment(quota=1)})
+    typo = Queue(name="typo", gpu_models={"H10": ModelAllotment(quota=1)})
     assert cluster.apply_queues([team("vision", 4, quota=9), typo]) == [
+        'no GPU counts as the model "H10"; the nodes have "A100", "H100"',
         'the H100 quotas in node pool "default" add up to 9, but it has 8, so they cannot all hold',
-        'no node has a GPU of the model "h100"; they have "A100", "H100"',
         'the quotas of queue "vision" for single models add up to 9, but its gpu quota, '
         "which counts those cards too, is 4",
     ]
