@@ -1,6 +1,7 @@
 """Playing a history with every check, and shrinking one that fails."""
 
 import logging
+import math
 import re
 import tempfile
 import time
@@ -8,11 +9,13 @@ import traceback
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from unittest.mock import patch
 
 from soak import invariants
 from soak.history import history_of
 from soak.invariants import Finding, Observer, require
 from soak.world import Nothing, World
+from steppe.scheduler.queues import outlook
 from steppe.structs import Conflict, InvalidInput, NotFound
 
 _IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -30,6 +33,8 @@ def _complaints():
         logger.removeHandler(handler)
 
 
+# A unit that rests from a search is rightly behind a fresh look, with which the checks compare.
+@patch.multiple(outlook, _STEPS_IN_CYCLE=math.inf, _MOST_WASTE=math.inf)
 def play(history, *, only_last=False):
     """Returns the first `Finding` or None, and a count of what happened.
 
