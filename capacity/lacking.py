@@ -11,7 +11,7 @@ from ..scheduler.placement.evaluation import EvalState
 from ..scheduler.placement.prepare import prepare
 from ..scheduler.placement.units import JobUnits, comes_in_units
 from ..scheduler.plan.builder import PlanBuilder
-from ..scheduler.queues.usage import QueueQuotas
+from ..scheduler.queues.quotas import QueueQuotas
 from ..scheduler.reconcile.changes import Slot
 from ..scheduler.reconcile.gangs import CORE
 from ..scheduler.state import State

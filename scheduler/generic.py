@@ -8,7 +8,7 @@ from .placement.prepare import prepare
 from .placement.slots import place_slots
 from .placement.units import JobUnits, comes_in_units
 from .queues.out_of_turn import plan_out_of_turn
-from .queues.usage import QueueQuotas
+from .queues.quotas import QueueQuotas
 
 
 class GenericScheduler:

@@ -11,18 +11,12 @@ import numpy as np
 
 from ...capacity.booting import BootingNodes
 from ...scheduler.placement.topology import tiers_of
+from ...scheduler.queues.accounts import Account, ModelAccount
 from ...scheduler.queues.backlog import DEMAND, PendingJob, PoolBacklog
 from ...scheduler.queues.order import ServiceOrder
 from ...scheduler.queues.pending import PendingQueue
 from ...scheduler.queues.pool import PoolState
-from ...scheduler.queues.usage import (
-    Account,
-    ModelAccount,
-    QueueUsage,
-    capacity_of,
-    cards_of,
-    nodes_of,
-)
+from ...scheduler.queues.usage import QueueUsage, capacity_of, cards_of, nodes_of
 from ...state.snapshot import Snapshot
 from ...state.tables import settings
 from ...state.tables.alloc_reads import JobKey

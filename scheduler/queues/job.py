@@ -24,8 +24,8 @@ from ..placement.units import JobUnits
 from .attempt import Attempt, seek
 from .gpu_models import model_ask_of, with_model
 from .pool import Action, ModelChoice, PoolState, QuotaRequest
+from .quotas import QueueQuotas
 from .starving import reserve
-from .usage import QueueQuotas
 from .victims.search import Found
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from ...structs.limits import WHOLE_DEVICE
 from ...structs.resources import Charge
+from .accounts import Account
 from .backlog import Line, PendingUnit, Turn
-from .usage import Account, QueueUsage
+from .usage import QueueUsage
 
 
 def rank(account: Account, held: Charge, ask: Charge, capacity: Charge) -> tuple[Any, ...]:

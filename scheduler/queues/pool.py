@@ -20,10 +20,11 @@ from ...structs.resources import Charge
 from ...structs.waiting import Reason
 from ..interface import Context
 from ..placement.reasons import NO_CAPACITY
+from .accounts import Account
 from .backlog import PendingJob, PendingUnit
 from .columns import room_beside
 from .gpu_models import ModelAsk
-from .usage import Account, NetCharges, QueueUsage, combined, nodes_of
+from .usage import NetCharges, QueueUsage, combined, nodes_of
 from .victims.candidates import VictimCandidate, VictimCandidates
 
 

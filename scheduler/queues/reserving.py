@@ -12,11 +12,11 @@ from ...state.times import from_column, to_column
 from ...structs import NEVER
 from ...structs.queues import Reservation
 from . import backlog as b
+from .accounts import Account
 from .backlog import PendingJob, PendingUnit, PoolBacklog
 from .job import QueuedJob
 from .pool import Action, PoolState
 from .sieve import QuotaSieve
-from .usage import Account
 
 _RESERVE_AFTER, _TICK = timedelta(minutes=15), timedelta(microseconds=1)
 _FRESH_FOR = timedelta(minutes=1)

@@ -16,9 +16,9 @@ from ...structs.resources import NO_CHARGE
 from ...structs.waiting import Reason
 from ..placement.reasons import gist
 from . import backlog as b
+from .accounts import Account
 from .gpu_models import ModelAsk
 from .pool import Action, PoolState
-from .usage import Account
 
 _BY_RESOURCE = np.array([[3], [2], [1]])
 """The first resource counts most."""

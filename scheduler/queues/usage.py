@@ -1,219 +1,30 @@
 """One pool's queues: what each holds, may hold and is due. Amounts are those of a `Charge`."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from fractions import Fraction
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
-from operator import mul
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...state.columns.fleet import CHARGED, Fleet, Mask, per_fleet
 from ...state.tables.holdings import model_charges, model_key, net_charges
 from ...state.tables.rows import AllocRow
-from ...structs import UNLIMITED, Allocation, Allotment, Job, Queue, Waiting
-from ...structs.frozen import EMPTY, amended
+from ...structs import Allocation, Job, Waiting
+from ...structs.frozen import EMPTY
 from ...structs.limits import WHOLE_DEVICE
-from ...structs.queues import RESOURCES
 from ...structs.resources import NO_CHARGE, UNITS, Charge
 from ...structs.syntax.gpu_models import model_of
 from ...structs.waiting import Reason
-from ..feasibility.stack import Stack
-from ..plan.builder import PlanBuilder
 from ..state import State
-from .gpu_models import model_ask
+from .accounts import Account, ModelAccount, keep_promises
+from .shares import divide_among
 
-
-class Bid(NamedTuple):
-    """One queue's terms and demand for one resource."""
-
-    quota: int
-    demand: int
-    weight: int = 1
-    priority: int = 100
-    use: float = 0.0
-    """The part of the pool that the queue has held of late."""
-
-
-def divide(total: int, bids: Sequence[Bid], k: float = 0.0) -> list[int]:
-    """Work out each share. The bids come oldest first, and `k` is how much their use counts."""
-    shares = [min(total if bid.quota == UNLIMITED else bid.quota, bid.demand) for bid in bids]
-    spare = total - sum(shares)
-    hungry = [at for at, bid in enumerate(bids) if bid.weight and shares[at] < bid.demand]
-    for priority in sorted({bids[at].priority for at in hungry}, reverse=True):
-        if spare <= 0:
-            break
-        equals = [at for at in hungry if bids[at].priority == priority]
-        spare = _share_out(spare, equals, bids, shares, k)
-    return shares
-
-
-def _share_out(
-    spare: int, hungry: list[int], bids: Sequence[Bid], shares: list[int], k: float
-) -> int:
-    """Add to the shares of the queues of one priority, and return what is left."""
-    while hungry and spare:
-        weights = _weights([bids[at] for at in hungry], k)
-        whole = sum(weights)
-        offers = {at: divmod(spare * w, whole) for at, w in zip(hungry, weights, strict=True)}
-        if sated := {at for at in hungry if offers[at][0] >= bids[at].demand - shares[at]}:
-            for at in sated:
-                spare -= bids[at].demand - shares[at]
-                shares[at] = bids[at].demand
-            hungry = [at for at in hungry if at not in sated]
-            continue
-        crumbs = spare - sum(int(offer) for offer, _ in offers.values())
-        for rank, at in enumerate(sorted(hungry, key=lambda at: -offers[at][1])):
-            shares[at] += int(offers[at][0]) + (rank < crumbs)
-        return 0
-    return spare
-
-
-def _weights(bids: Sequence[Bid], k: float) -> Sequence[Fraction | int]:
-    plain = [bid.weight for bid in bids]
-    if not k or len(bids) < 2:
-        return plain
-    parts = [Fraction(weight, sum(plain)) for weight in plain]
-    pairs = zip(parts, bids, strict=True)
-    adjusted = [max(0, n + Fraction(k) * (n - Fraction(bid.use))) for n, bid in pairs]
-    return adjusted if any(adjusted) else plain
-
-
-Bounds = Sequence[float]
 NetCharges = Mapping[tuple[str, bool], Charge]
 """What `net_charges` returns: by queue, and by whether the work is not preemptible."""
-_ALL = (0, 1, 2)
 
 
 def combined(first: NetCharges, second: NetCharges) -> NetCharges:
     """Add up two changes to what the queues hold."""
     return {**first, **{key: first.get(key, NO_CHARGE).plus(n) for key, n in second.items()}}
-
-
-def _bounds(amounts: Iterable[int]) -> Bounds:
-    pairs = zip(amounts, UNITS, strict=True)
-    return [math.inf if amount == UNLIMITED else amount * unit for amount, unit in pairs]
-
-
-class Account:
-    """What one queue holds and may hold. Its sums include its descendants."""
-
-    demand: Sequence[int] = NO_CHARGE
-    """In the units of a quota. This and the next three are set by `QueueUsage.divide`."""
-    share: Bounds = NO_CHARGE
-    entitlement: Bounds = NO_CHARGE
-    use: Sequence[float] = NO_CHARGE
-    model = ""
-
-    def __init__(self, queue: Queue, parent: "Account | None") -> None:
-        self.queue, self.name = queue, queue.name
-        self.above: Sequence[Account] = parent.path if parent else ()
-        self.children: list[Account] = []
-        self.quota = _bounds([each.quota for each in queue.allotments])
-        self.limit = _bounds([each.limit for each in queue.allotments])
-        self.is_limited: bool = min(self.limit) < math.inf or bool(parent and parent.is_limited)
-        above = parent.is_governed if parent else (False,) * 3
-        self.is_governed: Sequence[bool] = [
-            outer or min(bounds) < math.inf
-            for outer, *bounds in zip(above, self.quota, self.limit, strict=True)
-        ]
-        self.held = self.non_preemptible = NO_CHARGE
-
-    @property
-    def path(self) -> Sequence["Account"]:
-        """Itself, and then its ancestors."""
-        return self, *self.above
-
-    def inherited(self, field: str) -> timedelta | None:
-        spans = (getattr(each.queue, field) for each in self.path)
-        return next((span for span in spans if span is not None), None)
-
-    def governed(self, charge: Iterable[Any]) -> Charge:
-        """Leave out the resources for which neither it nor an ancestor has a bound."""
-        return Charge(*map(mul, charge, self.is_governed))
-
-    def within_quota(self, more: Charge, resources: Iterable[int] = _ALL) -> bool:
-        return all(self.held[at] + more[at] <= self.quota[at] for at in resources)
-
-    def passing(self, reason: Reason, more: Charge) -> Waiting | None:
-        """The first resource in which it would pass the bound that goes with a reason."""
-        held, bounds = self.standing(reason)
-        for at in _ALL:
-            if more[at] > 0 and held[at] + more[at] > bounds[at]:
-                figures = self.figures(reason, RESOURCES[at])
-                ask = more.whole[at]
-                return Waiting(reason=reason, queue=self.name, model=self.model, ask=ask, **figures)
-        return None
-
-    def headroom(self, reason: Reason) -> Bounds:
-        """How much more it may hold before it passes the bound that goes with a reason."""
-        held, bounds = self.standing(reason)
-        return [bound - own if bound > own else 0 for own, bound in zip(held, bounds, strict=True)]
-
-    def standing(self, reason: Reason) -> tuple[Charge, Bounds]:
-        if reason is Reason.NON_PREEMPTIBLE_OVER_QUOTA:
-            return self.non_preemptible, self.quota
-        if reason is Reason.OVER_QUOTA:
-            return self.held, self.quota
-        return self.held, self.limit if reason is Reason.OVER_LIMIT else self.share
-
-    def figures(self, reason: Reason, resource: str) -> dict:
-        (held, bounds), at = self.standing(reason), RESOURCES.index(resource)
-        bound = UNLIMITED if bounds[at] == math.inf else int(bounds[at] // UNITS[at])
-        return {"resource": resource, "held": held.whole[at], "bound": bound}
-
-
-class ModelAccount(Account):
-    """What one queue holds and may hold of one GPU model, as if that were all its GPUs."""
-
-    def __init__(self, queue: Queue, model: str, parent: "ModelAccount | None") -> None:
-        terms = queue.gpu_models.get(model)
-        gpu = terms and Allotment(quota=terms.quota, limit=terms.limit)
-        super().__init__(Queue(name=queue.name, gpu=gpu), parent)
-        self.model, self.has_terms = model, terms is not None
-        self.keeps_all = not terms and queue.gpu is not None and queue.gpu.quota == UNLIMITED
-        self.below: list[ModelAccount] = []
-        if parent:
-            parent.below.append(self)
-        self.unpromised: tuple[float, Sequence[ModelAccount]] | None = None
-        """What no quota around it promises, and the leaves with no terms that share that."""
-
-    def standing(self, reason: Reason) -> tuple[Charge, Bounds]:
-        held, bounds = super().standing(reason)
-        if self.unpromised and reason is Reason.NON_PREEMPTIBLE_OVER_QUOTA:
-            spare, sharers = self.unpromised
-            taken = sum([each.non_preemptible.gpu for each in sharers if each is not self])
-            return held, (*bounds[:2], max(0, spare - taken))
-        return held, bounds
-
-    @property
-    def guaranteed(self) -> float:
-        """Its quota, or if it has no terms for the model, the sum of its children's."""
-        return self.quota[2] if self.has_terms else sum(each.guaranteed for each in self.below)
-
-    @property
-    def borrowed(self) -> float:
-        """What it holds beyond that. A queue with an unlimited quota of GPUs borrows none."""
-        return 0 if self.keeps_all else self.held.gpu - self.guaranteed
-
-
-def _keep_promises(siblings: Sequence[ModelAccount], total: float) -> None:
-    """Bound the work that cannot be evicted, in the leaves that have no terms for a model.
-
-    Together they get what the others' quotas leave of `total`, so that those can be taken back.
-    """
-    promised, below, sharers = sum(each.guaranteed for each in siblings), [*siblings], []
-    while below:
-        if (each := below.pop()).has_terms:
-            _keep_promises(each.below, min(each.guaranteed, total))
-        elif each.below:
-            below += each.below
-        elif not each.keeps_all:
-            sharers.append(each)
-    for each in sharers if promised else ():
-        each.unpromised = max(0, total - promised), sharers
 
 
 class QueueUsage:
@@ -237,7 +48,7 @@ class QueueUsage:
             self._by_model[model_key(each.name, model)] = ModelAccount(each.queue, model, above)
         for model in self.models:
             tops = [self.of_model(each.name, model) for each in self.tops]
-            _keep_promises(tops, cards_of(view, pool_name, model) * WHOLE_DEVICE)
+            keep_promises(tops, cards_of(view, pool_name, model) * WHOLE_DEVICE)
         self._every = self.accounts | self._by_model if self.models else self.accounts
         self.has_limits = any(each.is_limited for each in self._every.values())
         for name, own in view.holdings().items():
@@ -345,24 +156,10 @@ class QueueUsage:
             pairs = zip(asked, account.queue.allotments, strict=True)
             account.demand = [n if own.limit < 0 else min(n, own.limit) for n, own in pairs]
         k = policy.k if policy else 0.0
-        _divide_among(self.tops, self.capacity, k)
+        divide_among(self.tops, self.capacity, k)
         for account in self.accounts.values():
             if account.children:
-                _divide_among(account.children, account.share, k)
-
-
-def _divide_among(siblings: Sequence[Account], total: Bounds, k: float) -> None:
-    columns = []
-    for at, unit in enumerate(UNITS):
-        bids = [
-            Bid(own.quota, each.demand[at], own.weight, each.queue.priority, each.use[at])
-            for each in siblings
-            for own in [each.queue.allotments[at]]
-        ]
-        columns.append([share * unit for share in divide(int(total[at]) // unit, bids, k)])
-    for account, share in zip(siblings, zip(*columns, strict=True), strict=True):
-        account.share = share
-        account.entitlement = [*map(min, map(max, account.quota, share), account.limit)]
+                divide_among(account.children, account.share, k)
 
 
 @per_fleet
@@ -389,47 +186,3 @@ def _cards_of(fleet: Fleet, pool_name: str, model: str, models: tuple[str, ...])
     is_model = cards.groups.where(lambda group: model_of(group.name, models) == model)
     own = fleet.gpus & cards.healthy & is_model
     return int(cards.by_node(own) @ nodes_of(fleet, pool_name)[1])
-
-
-class QueueQuotas:
-    """Judges one plan's updates in place and repairs. Each admitted one counts against the next."""
-
-    def __init__(self, builder: PlanBuilder) -> None:
-        self._builder, self._job = builder, builder.context.job
-        self._pools: dict[str, QueueUsage] = {}
-        self.net: NetCharges = {}
-        """What those that it has admitted do to their queues."""
-
-    def admits_update(self, row: AllocRow) -> bool:
-        """Say whether an allocation may move to the present version's queue and terms."""
-        job = self._job
-        if not (job and job.queue) or (row.job.queue, row.job.evictable) == (
-            job.queue,
-            job.evictable,
-        ):
-            return True
-        return self._admits(job, self._queues_of(job).net([amended(row.full, job=job)], [row]))
-
-    def admits_repair(self, stack: Stack) -> bool:
-        """Say whether an earlier version's queue can afford one more, once the job has left it.
-
-        While the job is in a queue, its repairs wait for their turn like any other unit.
-        """
-        version = stack.ask.job
-        if not version.queue or (self._job and self._job.queue):
-            return True
-        queues = self._queues_of(version)
-        self.net = self.net or queues.net((), self._builder.released.values())
-        cards = model_ask([(stack, 1)], queues.models).possible
-        return self._admits(version, queues.net_of(version, stack.charge, cards))
-
-    def _queues_of(self, job: Job) -> QueueUsage:
-        if (pool := job.node_pool) not in self._pools:
-            self._pools[pool] = QueueUsage(self._builder.snapshot, pool)
-        return self._pools[pool]
-
-    def _admits(self, job: Job, more: NetCharges) -> bool:
-        if self._queues_of(job).refusal(net := combined(self.net, more)):
-            return False
-        self.net = net
-        return True

@@ -26,9 +26,10 @@ from ...placement.trial import Spot
 from ...reconcile.changes import Slot, is_outdated
 from ...reconcile.gangs import has_topology, restarts_whole, shortfall
 from ...resources.ask import depends_on_others
+from ..accounts import Account
 from ..columns import have_room
 from ..pool import PoolState, QuotaRequest
-from ..usage import Account, combined
+from ..usage import combined
 from .candidates import FREES, NEEDS, VictimCandidate, stays_put
 from .search import STEPS_IN_TRIAL, Found, Loss, Search
 from .sources import PoolVictims

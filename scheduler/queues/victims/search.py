@@ -23,7 +23,8 @@ from ...placement.topology import NOWHERE, Scope, Tier
 from ...placement.trial import Spot
 from ...reconcile.gangs import has_topology
 from ...resources.grant import Grant, grant
-from ..usage import Account, QueueUsage
+from ..accounts import Account
+from ..usage import QueueUsage
 from .candidates import VictimCandidate
 
 _LOOKS_IN_STEP = 64

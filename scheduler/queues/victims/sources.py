@@ -15,10 +15,11 @@ from ....structs.resources import NO_CHARGE, Charge
 from ....structs.syntax.gpu_models import by_model
 from ....structs.waiting import Reason
 from ...placement.placer import Part
+from ..accounts import Account
 from ..order import rank
 from ..pool import PoolState, QuotaRequest
 from ..reservations import backfill_of
-from ..usage import Account, combined
+from ..usage import combined
 from . import candidates as c
 from .candidates import VictimCandidate
 from .search import Loss, Search, VictimSource

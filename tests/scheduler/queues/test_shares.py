@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from steppe.scheduler.queues.usage import Bid, divide
+from steppe.scheduler.queues.shares import Bid, divide
 
 
 @pytest.mark.parametrize(
