@@ -11,6 +11,7 @@ import attrs
 from ..control import Cluster, ManualClock, Reader
 from ..structs import Arrival, LedgerEntry, Node, limits
 from ..structs.alloc import name_index
+from ..structs.maintenance.cards import unmarked
 from ..structs.node import NodeStatus
 from ..structs.settings import ALL_POOLS
 
@@ -168,7 +169,9 @@ def idle_copy(cluster: Cluster, *, nodes: bool = True) -> Cluster:
             started = {each.id for each in cluster.capacity.nodes()}
             copy.register_nodes(_at_rest(n) for n in cluster.nodes() if n.id not in started)
             copy.capacity.apply(cluster.capacity.config())
-        copy.apply_queues(cluster.queues())
+        # The history has the time limits that its work had, and none for its services.
+        limitless = {"default_max_runtime": None, "greatest_max_runtime": None}
+        copy.apply_queues([attrs.evolve(each, **limitless) for each in cluster.queues()])
     except BaseException:
         copy.close()
         raise
@@ -177,4 +180,5 @@ def idle_copy(cluster: Cluster, *, nodes: bool = True) -> Cluster:
 
 def _at_rest(node: Node) -> Node:
     idle = {"status": NodeStatus.READY, "eligible": True, "drain": None, "last_drain": None}
-    return attrs.evolve(node, **idle, simulated=True, heartbeat_ttl=None, users=())
+    simulated = {"simulated": True, "heartbeat_ttl": None, "users": ()}
+    return attrs.evolve(unmarked(node), **idle, **simulated, windows=())

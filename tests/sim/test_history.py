@@ -45,6 +45,25 @@ def test_a_job_keeps_its_gang_priority_limit_and_time_of_submission(cluster, clo
     assert (result.finished, result.waits.worst, result.span) == (2, 2 * HOUR, 310 * MINUTE)
 
 
+def test_maintenance_that_came_later_holds_up_no_replay(cluster, clock):
+    run(cluster, task("first", "a", 8, count=2))
+    clock.advance(HOUR)
+    report(cluster, live(cluster, "first"), "complete")
+    one, other = cluster.nodes()
+    cluster.book_window([one.id], start=cluster.now() + 100 * HOUR, duration=HOUR)
+    cluster.disable_device(other.id, other.devices[0].instances[0].id)
+    with sim.idle_copy(cluster) as copy:
+        assert not any(each.windows or each.disabled for each in copy.nodes())
+    assert replayed(cluster).span == HOUR
+
+
+def test_a_queues_default_limit_does_not_cut_a_service_short(cluster, clock):
+    cluster.apply_queues([attrs.evolve(queue("a", 16), default_max_runtime=HOUR)])
+    run(cluster, task("serve", "a", 8, type="service"))
+    clock.advance(5 * HOUR)
+    assert replayed(cluster).span == 5 * HOUR
+
+
 def test_evicted_work_is_replayed_once_and_is_evicted_again(cluster, clock):
     run(cluster, task("borrows", "b", 8, count=2))
     clock.advance(HOUR)
