@@ -144,6 +144,8 @@ def _book(
     window = DrainWindow(start=start, end=start + duration if duration else None)
     booked = f"{words.count(len(nodes), 'node')} for maintenance {window_text(window)}"
     yield Done(f"Booked {booked}: {words.some(each.name for each in nodes)}")
+    if start > cluster.now():
+        yield Done("From now on, work starts there only if it has a time limit that ends before")
     yield Done(f"What runs there at the start is drained {terms_text(*terms[:2])}")
     for old in dict.fromkeys(w for own in before.values() for w in own if w.overlaps(window)):
         yield Done(f"It replaces the window {window_text(old)}")

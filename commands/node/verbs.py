@@ -134,16 +134,20 @@ def set_status(cluster: control.Cluster, node: str, status: NodeStatusName) -> I
 @click.option("--disable", is_flag=True, help="It keeps its work, and is given no more.")
 @store.changing
 def eligibility(cluster: control.Cluster, node: str, enable: bool, disable: bool) -> Iterator[Done]:
-    """Open or close a node to new work."""
+    """Open or close nodes to new work.
+
+    NODE may be a pattern of names, such as 'gpu-*'.
+    """
     if enable == disable:
         raise click.UsageError("Give either --enable or --disable.")
-    found = cluster.lookup_node(node)
-    cluster.set_node_eligibility(found.id, enable)
+    nodes = cluster.match_nodes([node])
+    store.together([partial(cluster.set_node_eligibility, each.id, enable) for each in nodes])
     state = "eligible" if enable else "ineligible"
-    text = f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work'
-    if found.window:
-        text += ", which ends its window" if enable else ", and now stays so after its window"
-    yield Done(text)
+    for found in nodes:
+        text = f'Node "{found.name}" {_now(found.eligible == enable)} {state} for new work'
+        if found.window:
+            text += ", which ends its window" if enable else ", and now stays so after its window"
+        yield Done(text)
 
 
 @command.command()

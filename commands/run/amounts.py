@@ -25,8 +25,8 @@ def megabytes(_: click.Context, __: click.Parameter, text: str) -> int:
 
 
 def gpus(_: click.Context, __: click.Parameter, text: str) -> list[DeviceRequest]:
-    """Read a number of whole cards or a part of one, after any `MODEL:`."""
-    model, _colon, number = text.rpartition(":")
+    """Read a number of whole cards or a part of one, after any `MODEL:` and Slurm's `gpu:`."""
+    model, _colon, number = text.removeprefix("gpu:").rpartition(":")
     rules = [Constraint("${device.model}", "regexp", model_pattern(model))] if model else []
     if re.fullmatch(_NUMBER, number):
         if (amount := Decimal(number)) % 1 == 0:
@@ -43,10 +43,14 @@ def time(context: click.Context, option: click.Parameter, text: str | None) -> t
     clock = r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-5][0-9]):([0-5][0-9])"
     if re.fullmatch("[1-9][0-9]*|[0-9]+[:-][0-9]+", text or ""):
         raise click.BadParameter(f'"{text}" has no unit; write 90m, 2d, or 01:30:00 in full')
-    if not (match := re.fullmatch(clock, text or "")):
-        return options.duration(context, option, text)
-    days, hours, minutes, seconds = map(int, match.groups("0"))
-    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+    if match := re.fullmatch(clock, text or ""):
+        days, hours, minutes, seconds = map(int, match.groups("0"))
+        limit = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+    else:
+        limit = options.duration(context, option, text)
+    if limit == timedelta(0):
+        raise click.BadParameter("a time limit must be more than 0")
+    return limit
 
 
 def environment(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:

@@ -78,6 +78,7 @@ def test_version(steppe):
         ("run --gres=gpu:1 true", "write --gpus N"),
         ("run -N2 true", "write --count N --gang"),
         ("run --time 10:00 true", "01:30:00 in full"),
+        ("run --count 2 --time 00:00:00 true", "more than 0"),
         ("job status --db x", "before the command"),
         ("node set-status a asleep", "ready"),
         ("job scale web many", "many"),

@@ -7,7 +7,13 @@ MODELS = ("NVIDIA A10", "NVIDIA A100-SXM4-80GB", "Max 1550 (OAM)")
 
 @pytest.mark.parametrize(
     ("asked", "nodes"),
-    [("a10:1", ["n0"]), ("A100:0.5", ["n1"]), ("1550 (oam):1", ["n2"]), ("A1:1", [])],
+    [
+        ("a10:1", ["n0"]),
+        ("A100:0.5", ["n1"]),
+        ("1550 (oam):1", ["n2"]),
+        ("A1:1", []),
+        ("gpu:a10:1", ["n0"]),
+    ],
 )
 def test_gpus_of_one_model_are_asked_for_by_a_word_of_its_name(steppe, asked, nodes):
     for number, model in enumerate(MODELS):

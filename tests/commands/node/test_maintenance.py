@@ -23,6 +23,7 @@ def racks(steppe, wait):
 def test_a_window_is_booked_shown_and_kept(steppe, racks, wait):
     told = steppe.ok(*RACK, "--enable", "--at", "2026-01-01 02:30 UTC", "--for", "4h", "-m", "PDU")
     assert "Booked 2 nodes for maintenance from" in told
+    assert "only if it has a time limit" in told
     assert "(in 2h), for 4h; message=PDU" in steppe.ok("node", "status", "h100-r4-1")
     assert "2h" in steppe.line(steppe.ok("node", "status"), "h100-r4-2")
     for hours, names in [(1, []), (2, ["h100-r4-1", "h100-r4-2"]), (3, [])]:
@@ -40,6 +41,12 @@ def test_a_window_is_moved_and_called_off(steppe, racks):
     assert "Called off the maintenance of 2 nodes" in told
     assert closed(steppe) == ["h100-r4-2"]
     assert not any("Windows" in each for each in steppe.json("node", "status"))
+
+
+def test_a_pattern_closes_and_opens_nodes(steppe, racks):
+    steppe.ok("node", "eligibility", "--disable", "h100-*")
+    steppe.ok("node", "eligibility", "--enable", "h100-r?-1")
+    assert closed(steppe) == ["h100-r4-2"]
 
 
 def test_a_pattern_drains_at_once_too(steppe, racks):
