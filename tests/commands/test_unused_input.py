@@ -64,8 +64,8 @@ def test_a_job_that_nomad_inspected_runs_unchanged(steppe):
 
 def test_an_option_that_does_nothing_for_its_subject_says_so(steppe):
     steppe.nodes("n1", csi_plugins={"p": {}})
-    batch = steppe.job_file("once", job='type = "batch"')
-    assert "--wait follows deployments" in steppe("job", "run", "--wait", batch).err
+    batch = steppe.job_file("once", job='type = "batch"\nparameterized {}')
+    assert "is not waited for" in steppe("job", "run", "--wait", batch).err
     steppe.run()
     assert "only for batch" in steppe("alloc", "stop", "--reschedule", steppe.live()[0]["ID"]).err
     assert "--all goes with" in steppe.refused("node", "drain", "n1", "--enable", "--all")
