@@ -60,7 +60,10 @@ def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
     job = received(snapshot, job)
     current, now = admit(snapshot, job), worker.engine.clock.now()
     unchanged = current is not None and current.spec() == job.spec()
-    job = current if current and unchanged else next_version(current, job, snapshot.index + 1, now)
+    if current and unchanged and not job_events.is_spent(snapshot, current, now):
+        job = current
+    else:
+        job = next_version(current, job, snapshot.index + 1, now, afresh=unchanged)
     plan, explanation = dry_run(worker, snapshot, job)
     placed = (each for each in plan.placed if not each.create_index and each.job.key == job.key)
     return JobPlan(

@@ -1,6 +1,7 @@
 """Jobs that are registered, reverted or stopped, and the evaluations that follow."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import attrs
@@ -8,10 +9,11 @@ import attrs
 from ...scheduler.interface import NewId
 from ...state.snapshot import Snapshot
 from ...state.tables.evals import save_evals
+from ...state.tables.garbage import Ages, is_idle_since
 from ...state.tables.jobs import delete_job, look_for
 from ...state.tables.ledger.past_jobs import forget_past_job
 from ...state.tables.timers import schedule, unschedule
-from ...state.tables.versions import save_job
+from ...state.tables.versions import has_tag, save_job
 from ...state.transaction import Transaction
 from ...structs import Conflict, Evaluation, Job, JobSource
 from ...structs.evaluation import Trigger, canceled, evaluation_for
@@ -49,9 +51,20 @@ def store(tx: Transaction, job: Job, source: JobSource | None = None) -> Job:
 
 
 def _keep(tx: Transaction, job: Job, current: Job | None, source: JobSource | None) -> Job:
-    """Store a job. One that equals the last adds no version."""
-    same = current is not None and current.spec() == job.spec()
-    return current if current and same else save_version(tx, job, current, source)
+    """Store a job. One that equals the last adds no version, unless it is to run again."""
+    if current is None or current.spec() != job.spec():
+        return save_version(tx, job, current, source)
+    return save_job(tx, job, source, afresh=True) if is_spent(tx, current, tx.now) else current
+
+
+def is_spent(snapshot: Snapshot, job: Job, now: datetime) -> bool:
+    """Whether a batch job ended so long ago that submitting it again, as each night, reruns it.
+
+    Such a job is kept only for a retry or for its output, and may as well have been collected.
+    """
+    has_ended = job.type == "batch" and job.outcome is not None and not job.stop
+    is_old = has_ended and is_idle_since(snapshot, job.key, now - Ages().job)
+    return is_old and not has_tag(snapshot, job)
 
 
 def require_index(job: Job, current: Job | None, index: int | None) -> None:

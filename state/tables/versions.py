@@ -108,8 +108,10 @@ def job_source(
     return first(view, _SOURCE, JobSource, version=version, **of_job)
 
 
-def next_version(current: Job | None, job: Job, index: int, now: datetime) -> Job:
-    """Return the job as the operation at an index would store it."""
+def next_version(
+    current: Job | None, job: Job, index: int, now: datetime, *, afresh: bool = False
+) -> Job:
+    """Return the job as the operation at an index would store it. `afresh`, all of it will run."""
     return amended(
         job,
         version=current.version + 1 if current else 0,
@@ -118,7 +120,7 @@ def next_version(current: Job | None, job: Job, index: int, now: datetime) -> Jo
         create_index=current.create_index if current else index,
         modify_index=index,
         job_modify_index=index,
-        same_since=_same_since(current, job) if current else EMPTY,
+        same_since=_same_since(current, job) if current and not afresh else EMPTY,
         **{name: getattr(current, name) for name in _LINEAGE} if current else {},
     )
 
@@ -166,11 +168,13 @@ def _add_spec(tx: WritableView, fixed: Job, present: JobRow | None) -> bytes:
     return ref
 
 
-def save_job(tx: WritableView, job: Job, source: JobSource | None = None) -> Job:
+def save_job(
+    tx: WritableView, job: Job, source: JobSource | None = None, *, afresh: bool = False
+) -> Job:
     """Store a new version, even if it equals the last. That cancels the last one's deployment."""
     row = JOB_ROWS.get(tx, key := job.key)
     current = row and marked(tx.spec(row.spec), row)
-    job = next_version(current, job, tx.index, tx.now)
+    job = next_version(current, job, tx.index, tx.now, afresh=afresh)
     outcome = outcome_on_saving(tx, job, current)
     _note_rewritten(tx, key)
     note_changed(tx, job, current)

@@ -108,6 +108,20 @@ def test_what_goes_at_which_age(cluster, advance, story, kind, hours, left, forc
     assert stored(cluster)[kind] == left
 
 
+@pytest.mark.parametrize("ending", ["complete", "failed"])
+@pytest.mark.parametrize(("hours", "runs"), [(3, 0), (24, 2)])
+def test_a_job_that_is_submitted_each_night_runs_each_night(cluster, advance, ending, hours, runs):
+    cluster.register_nodes([node("a", attributes={AGENT_ID: "1"})])
+    run(cluster, nightly := job("work", 2, type="batch", group=NEVER))
+    first, second = live(cluster, "work")
+    report(cluster, [first], "complete")
+    report(cluster, [second], ending)
+    advance(cluster, hours=hours)
+    assert len(cluster.plan(nightly).placed) == runs
+    run(cluster, nightly)
+    assert (len(live(cluster, "work")), len(cluster.allocations("work"))) == (runs, 2 + runs)
+
+
 def half_finished(cluster, kind="batch"):
     cluster.register_nodes([node("b")])
     run(cluster, job("work", 2 if kind == "batch" else 1, type=kind))
