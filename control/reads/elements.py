@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import groupby
 
-from ...scheduler.reconcile.roles import runs_again
 from ...state.snapshot import Snapshot
 from ...state.tables.outcomes import ElementEnding, element_endings
 from ...state.tables.versions import find_version
@@ -48,6 +47,10 @@ def _to_run_again(
     view: Snapshot, job: Job, endings: Iterable[ElementEnding], now: datetime
 ) -> set[int]:
     rows = view.rows_by_seq([seq for outcome, seq in endings if outcome in _UNSUCCESSFUL])
+    if not rows:
+        return set()
+    from ...scheduler.reconcile.roles import runs_again  # slow, and most reads do without it
+
     return {row.seq for row in rows if runs_again(row, job, now)}
 
 

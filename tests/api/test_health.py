@@ -73,13 +73,13 @@ def test_it_tells_of_a_write_that_waits_too_long(api, cluster, monkeypatch):
 
 
 def test_it_tells_of_a_scheduler_that_keeps_failing(api, cluster, monkeypatch):
-    def fail():
+    def fail(_):
         raise StoreError("no good")
 
     monkeypatch.setattr(monitoring, "_LONGEST_FAILURE", 0)
     monkeypatch.setattr("steppe.control.hosting.host._AFTER_FAILURE", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(cluster._broker, "next_due", fail)
+        patch.setattr(cluster._broker, "next_due_in", fail)
         assert "steppe-schedule keeps failing" in until(api, ok=False)
     until(api, ok=True)
 

@@ -113,9 +113,8 @@ def test_a_client_that_keeps_every_field_can_remove_one(api, stored):
 
 def test_a_file_from_nomads_client_replaces_the_job_and_says_what_is_lost(api, stored):
     reply = api.put("jobs", {"Job": through_nomads_types(own_job())})
-    assert (
-        "lacks the last one's Queue, Preemptible, MaxRuntime, Gang, MinCount" in reply["Warnings"]
-    )
+    lost = "Queue, Preemptible, MaxRuntime, Gang, MaxRunDuration, MinCount"
+    assert f"lacks the last one's {lost}" in reply["Warnings"]
     assert "Queue" not in api.get("job/train")
 
 

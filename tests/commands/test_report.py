@@ -17,7 +17,8 @@ def test_it_writes_a_page_and_only_reads_the_store(steppe):
     assert steppe.ok("report") == "Wrote steppe-report.html.\n"
     page = read("steppe-report.html")
     assert page.one("figcaption").text == "研究"
-    assert "could never fit (memory)" in page.one("#waiting").rows["web"][-1]
+    *_, why, start = page.one("#waiting").rows["web"]
+    assert ("could never fit (memory)" in why, start) == (True, "not expected")
     assert steppe.index() == before
 
 

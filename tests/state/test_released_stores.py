@@ -42,7 +42,8 @@ def cluster(request, version, clock, tmp_path):
 
 
 def test_it_reads_as_it_did_and_passes_the_audit(cluster, recorded):
-    assert list(differences(recorded["reads"], record(cluster))) == []
+    found = {name: each for name, each in record(cluster).items() if name in recorded["reads"]}
+    assert list(differences(recorded["reads"], found)) == []
     assert cluster.check() == []
 
 

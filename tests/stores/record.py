@@ -6,6 +6,8 @@ from enum import Enum
 
 import attrs
 
+from steppe.control.values import maybe
+
 _CLASS = "$class"
 
 
@@ -28,6 +30,9 @@ def record(cluster):
             "scheduler_config": cluster.scheduler_config(),
             "capacity_config": cluster.capacity.config(),
             "managed_nodes": cluster.capacity.status().nodes,
+            "tokens": cluster.tokens(),
+            "ledger": cluster.ledger(),
+            "past_job": maybe(cluster.past_job, "bygone"),
             "next_due": cluster.next_due(),
             "commits": cluster.commits(limit=cluster.index),
         }

@@ -5,6 +5,7 @@ from datetime import timedelta
 from steppe.control import Cluster, ManualClock, SimulatedProvider
 from steppe.structs import (
     Affinity,
+    After,
     Capability,
     CapacityConfig,
     CapacityRequest,
@@ -21,6 +22,7 @@ from steppe.structs import (
     Periodic,
     Port,
     Report,
+    Resources,
     Spread,
     SpreadTarget,
     TopologyRule,
@@ -39,11 +41,17 @@ def build(location, clock=None, *, large=False):
     clock = clock or ManualClock()
     cluster = Cluster.open(location, clock=clock, seed=1)
     more = (_hardware, _rollout, _troubles) if large else ()
-    for step in (_fleet, _services, _launches, _queued, _arrays, *more):
+    for step in (_collected, _fleet, _services, _launches, _queued, _arrays, _batch_work, *more):
         step(cluster)
         clock.advance(timedelta(seconds=10))
         cluster.settle()
     return cluster
+
+
+def _collected(cluster):
+    cluster.submit(job("bygone", 0, type="batch"))
+    cluster.settle()
+    cluster.collect_garbage()
 
 
 def _fleet(cluster):
@@ -88,6 +96,24 @@ def _arrays(cluster):
     cluster.capacity.apply(CapacityConfig(arrays=[array("htc", max_count=2)]))
     cluster.capacity.allocate(CapacityRequest(id="held", node_count=1, constraints=of("htc")))
     cluster.capacity.scale(SimulatedProvider(cluster, boot_delay=timedelta(minutes=5)))
+
+
+def _batch_work(cluster):
+    cluster.create_token("user", user="ann", namespaces=["lab"], ttl=timedelta(days=30))
+    cluster.apply_node_pool(NodePool(name="sweeps"))
+    cluster.register_nodes([gpu_node("worn", 2, pool="sweeps")])
+    cluster.disable_device("worn", cluster.node("worn").devices[0].instances[0].id, message="hot")
+    cluster.book_window(["worn"], start=cluster.now() + timedelta(days=1), duration=timedelta(1))
+    limits = {"max_concurrent": 2, "max_run_duration": timedelta(hours=5)}
+    run(cluster, job("sweep", 5, type="batch", node_pool="sweeps", group=limits))
+    done, cancelled = live(cluster, "sweep")
+    report(cluster, [done], "complete")
+    cluster.cancel_allocation(cancelled.id)
+    cluster.settle()
+    cluster.hold_job("sweep")
+    (name,) = (grown := live(cluster, "sweep")[0]).resources.tasks
+    cluster.resize(grown.id, {name: Resources(cpu=1200, memory=1200)})
+    run(cluster, job("summary", type="batch", after=[After("sweep"), After("bygone")]))
 
 
 def _hardware(cluster):

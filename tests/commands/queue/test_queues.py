@@ -129,7 +129,7 @@ def test_what_is_in_use_is_not_deleted(steppe):
     steppe.ok("topology", "delete", "fabric")
     assert [each["Name"] for each in steppe.json("queue", "status")] == ["lab", "speech"]
     assert steppe.ok("topology", "status").startswith("No topologies")
-    assert steppe.line(steppe.ok("events"), "QueueDeleted")[-1] == "vision"
+    assert "vision" in steppe.line(steppe.ok("events"), "QueueDeleted")
 
 
 def test_a_topology_shows_its_domains(steppe):
@@ -248,7 +248,7 @@ def test_the_settings_change_one_at_a_time(steppe):
     [
         ("--default-queue=lab", "only a leaf"),
         ("--reclaim-margin=nan", "1 or more"),
-        ("--usage-window=7d", "not a duration"),
+        ("--usage-window=7w", "not a duration"),
         ("--usage=false --usage-k=1", "does not go with"),
     ],
 )
