@@ -41,7 +41,8 @@ def build(location, clock=None, *, large=False):
     clock = clock or ManualClock()
     cluster = Cluster.open(location, clock=clock, seed=1)
     more = (_hardware, _rollout, _troubles) if large else ()
-    for step in (_collected, _fleet, _services, _launches, _queued, _arrays, _batch_work, *more):
+    usual = _collected, _fleet, _services, _launches, _queued, _arrays, _batch_work, _resized
+    for step in (*usual, *more):
         step(cluster)
         clock.advance(timedelta(seconds=10))
         cluster.settle()
@@ -111,9 +112,12 @@ def _batch_work(cluster):
     cluster.cancel_allocation(cancelled.id)
     cluster.settle()
     cluster.hold_job("sweep")
+    run(cluster, job("summary", type="batch", after=[After("sweep"), After("bygone")]))
+
+
+def _resized(cluster):
     (name,) = (grown := live(cluster, "sweep")[0]).resources.tasks
     cluster.resize(grown.id, {name: Resources(cpu=1200, memory=1200)})
-    run(cluster, job("summary", type="batch", after=[After("sweep"), After("bygone")]))
 
 
 def _hardware(cluster):
