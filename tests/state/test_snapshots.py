@@ -47,7 +47,7 @@ def test_every_row_of_every_table_comes_back_and_work_goes_on(tmp_path):
         target.register_nodes([node("new", datacenter="new")])
         run(target, job("later", datacenters=["new"]))
         assert (placed(target, "later"), target.check()) == ({"new": 1}, [])
-        assert [each.name for each in target.nodes()][:4] == ["host", "cards", "old", "wide"]
+        assert [each.name for each in target.nodes()][:4] == ["host", "cards", "old", "worn"]
 
 
 def test_a_snapshot_of_a_busy_store_is_of_one_moment(small, tmp_path):
