@@ -18,8 +18,9 @@ soak: .venv/has-test
 test-postgres: .venv/has-test
 	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/examples/test_sandboxes.py tests/state tests/api/test_waiting.py \
 		tests/control/applier tests/control/broker/test_broker.py \
-		$(patsubst %,tests/control/watchers/test_%.py,garbage listener) \
-		$(patsubst %,tests/control/test_%.py,cluster fork threads host_tables asyncio scheduling)
+		$(patsubst %,tests/control/watchers/test_%.py,garbage listener) tests/access/test_tokens.py \
+		$(patsubst %,tests/control/operations/test_%.py,dependencies outcomes sweeps_together) \
+		$(patsubst %,tests/control/test_%.py,cluster fork threads host_tables asyncio scheduling ledger)
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
@@ -51,6 +52,9 @@ bench: .venv/has-steppe
 	$(BIN)/python bench/startup.py
 	$(BIN)/python bench/usage.py
 	$(BIN)/python bench/pages.py
+	$(BIN)/python bench/estimates.py
+	$(BIN)/python bench/remote.py
+	$(BIN)/python bench/agent_kills.py
 
 # Moves every pin to the newest release that pyproject.toml allows.
 pins: clean
