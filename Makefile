@@ -19,7 +19,7 @@ test-postgres: .venv/has-test
 	$(BIN)/pytest -q -n auto --postgres tests/postgres tests/examples/test_sandboxes.py tests/state tests/api/test_waiting.py \
 		tests/control/applier tests/control/broker/test_broker.py \
 		$(patsubst %,tests/control/watchers/test_%.py,garbage listener) tests/access/test_tokens.py \
-		$(patsubst %,tests/control/operations/test_%.py,dependencies outcomes sweeps_together) \
+		$(patsubst %,tests/control/operations/test_%.py,dependencies expected_starts outcomes sweeps_together) \
 		$(patsubst %,tests/control/test_%.py,cluster fork threads host_tables asyncio scheduling ledger)
 
 lint: .venv/has-test .venv/has-lint

@@ -62,7 +62,12 @@ def _stores(request, monkeypatch):
         url = server.new_store() if name == ":memory:" else urls[os.path.realpath(name)]
         return open_database(name if "://" in name else url, **options)
 
+    def in_memory(_, *arguments, **options):
+        return engine.Engine("sqlite:///:memory:", *arguments, **options)
+
     monkeypatch.setattr(engine, "open_database", open_schema)
+    # The copy for expected starts is SQLite's, whatever the store is.
+    monkeypatch.setattr("steppe.control.estimates.forward.Engine", in_memory)
 
 
 @pytest.fixture
