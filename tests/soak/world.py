@@ -88,7 +88,7 @@ class World:
         """As a process does that is paused between scheduling and taking the write lock."""
         waiting = self.cluster.evaluations(namespace="*", status="pending")
         waiting += self.cluster.evaluations(namespace="*", status="blocked")
-        due = (each for each in waiting if not each.wait_until)
+        due = (each for each in waiting if not (each.wait_until or each.is_parked))
         self._plans.append(propose(self.other, self._one(due, pick)))
 
     def commit_late(self):
