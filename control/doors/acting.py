@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
-from functools import cache, wraps
+from functools import cache
 from typing import Any, NoReturn, Self
 
 from ...state.snapshot import Snapshot
@@ -16,7 +16,7 @@ from ..operations.capacity import Capacity
 from ..operations.tokens import verified
 from . import outlines
 from .catalog import CapacityCatalog, ClusterCatalog
-from .operation import LOCAL_ONLY, Effect, Operation, operations_of
+from .operation import LOCAL_ONLY, Effect, Operation, offer
 from .permissions import Arguments, CallCheck
 
 
@@ -104,15 +104,14 @@ def _offer(door: type, catalog: type, target: Callable[[Cluster], Any], prefix: 
         def method(self: Any, /, *arguments: Any, **options: Any) -> Any:
             return self._gate.call(operation, target, _by_name(operation, arguments, options))
 
-        return wraps(operation.function)(method)
+        return method
 
     def refuse(*_: object, **__: object) -> NoReturn:
         raise PermissionDenied("that is only for whoever has opened the store")
 
     for name in (each.removeprefix(prefix) for each in LOCAL_ONLY if each.startswith(prefix)):
         setattr(door, name, refuse)
-    for name, operation in operations_of(catalog).items():
-        setattr(door, name, method_for(operation))
+    offer(door, method_for, catalog)
 
 
 class _CheckedOperations(Cluster):

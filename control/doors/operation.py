@@ -146,7 +146,14 @@ def operations_of(catalog: type) -> dict[str, Operation[..., Any]]:
     return {name: each for name, each in members.items() if isinstance(each, Operation)}
 
 
-def offer(door: type, method_for: Callable[[Operation[..., Any]], Callable[..., Any]]) -> None:
-    """Give a subclass of a catalog its methods, each with its operation's signature and text."""
-    for name, operation in operations_of(door).items():
+def offer(
+    door: type,
+    method_for: Callable[[Operation[..., Any]], Callable[..., Any]],
+    catalog: type | None = None,
+) -> None:
+    """Give a class a method for each operation of a catalog, by default the one that it extends.
+
+    Each has its operation's signature and text.
+    """
+    for name, operation in operations_of(catalog or door).items():
         setattr(door, name, wraps(operation.function)(method_for(operation)))
