@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import cache, partial
+from inspect import signature
 from typing import Any, Generic, TypeVar
 
 from ...structs import Job
@@ -34,13 +35,16 @@ class Bridged(Awaited, Generic[T_co]):
 
 def _coroutine_for(operation: Operation[..., Any]) -> Callable[..., Any]:
     async def method(self: Bridged[Any], /, *arguments: Any, **options: Any) -> Any:
-        timeout = options.pop("timeout", None) if operation.effect is Effect.WAITS else None
         call = _repeatable(partial(operation.function, self._sync), arguments, options)
-        if operation.effect is Effect.WAITS:
-            return await self._bridge.wait(partial(call, timeout=0), timeout)
         return await _WAYS[operation.effect](self._bridge, call)
 
-    return method
+    async def wait(self: Bridged[Any], /, *arguments: Any, **options: Any) -> Any:
+        usual = signature(operation.function).parameters["timeout"].default
+        timeout = options.pop("timeout", usual)
+        look = _repeatable(partial(operation.function, self._sync), arguments, options)
+        return await self._bridge.wait(partial(look, timeout=0), timeout)
+
+    return wait if operation.effect is Effect.WAITS else method
 
 
 def _repeatable(call: Callable[..., R], arguments: Any, options: Any) -> Callable[..., R]:

@@ -301,3 +301,16 @@ def test_a_check_that_exits_fails_its_place_and_the_writer_goes_on(tmp_path, tog
             assert [each.id for each in await cluster.jobs()] == ["good"]
 
     asyncio.run(run())
+
+
+@on_a_loop
+async def test_a_wait_has_its_operations_own_timeout_unless_given_one(cluster):
+    timeouts = []
+
+    async def wait(_, timeout):
+        timeouts.append(timeout)
+
+    cluster._bridge.wait = wait
+    for options in ({}, {"timeout": None}, {"timeout": 3}):
+        await cluster.read_log("id", "main", **options)
+    assert timeouts == [10, None, 3]
