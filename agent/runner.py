@@ -170,7 +170,7 @@ class Runner:
         """Whether anything may start. The room of what was given up counts as free already."""
         if self._strays or uptime() >= self._lease:
             obstacle = "its node to end the work that the cluster may have given up"
-        elif disk.is_short(str(self._folder.allocs), 0.01, disk.MB):
+        elif disk.is_full(str(self._folder.allocs)):
             obstacle = "room on its node's disk"
             self.on_full_disk(None)
         else:

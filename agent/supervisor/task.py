@@ -5,15 +5,20 @@ import os
 import signal
 import time
 from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 
 from . import disk, launch, processes
 from .disk import MB
+from .disk_watch import AllowanceWatch, FillingWatch
 from .launch import CannotStart, StartOrder
+from .mounts import Disk, local_disks
 from .output import LOGS, LogWriter
 from .record import TaskAttempt, note, open_record
+from .writes import Writes, writes_of
 
 _LOOK = 1.0
 """Seconds between looks at its memory."""
+_FIRST_DISK_LOOK = 0.02
 _STRIKES = 3
 """How many looks in a row must find it above its memory."""
 _KILL_AGAIN = 0.05
@@ -36,12 +41,13 @@ class Supervised:
         self._is_over = False
         self._look_at, self._kill_at = time.monotonic() + _LOOK, math.inf
         self._offspring, self._strikes = processes.Offspring(), 0
-        self._disk = disk.DiskWatch(order.folder, order.disk, self._disk_used)
+        self._allowance = AllowanceWatch(order.folder, order.disk, self._disk_used)
+        self._work_dir, self._disks_at = order.folder, time.monotonic() + _FIRST_DISK_LOOK
 
     @property
     def due(self) -> float:
         """The `monotonic` time at which it needs `keep_time`."""
-        return min(self._look_at, self._disk.due, self._kill_at)
+        return min(self._look_at, self._disks_at, self._kill_at)
 
     def start(self) -> None:
         """Record it, and start it. If that cannot be done it is over, and says why."""
@@ -69,6 +75,7 @@ class Supervised:
         with launch.acting_as(account), ExitStack() as ends:
             ends.callback(os.chdir, "/")
             launch.furnish(order)
+            self._work_dir = os.getcwd()
             stdout, stderr = (self._open_stream(each, ends) for each in ("stdout", "stderr"))
             return launch.spawn(order, env, stdout, stderr)
 
@@ -126,8 +133,8 @@ class Supervised:
         if now >= self._look_at:
             self._watch_memory()
             self._look_at = time.monotonic() + _LOOK
-        if now >= self._disk.due and (used := self._disk.look()):
-            self._blame_for_disk(used)
+        if now >= self._disks_at:
+            self._watch_disks(now)
 
     def _signal(self, number: int) -> int:
         own = processes.descendants([os.getpid()], processes.all_processes())
@@ -140,10 +147,30 @@ class Supervised:
         if self._strikes >= _STRIKES:
             self._kill(f"killed: it used {used // MB:,} MB of memory, and may use {limit:,} MB")
 
-    def _blame_for_disk(self, used: int) -> None:
-        amounts = f"it used {used:,} MB, and its ephemeral_disk is {self.order.disk:,} MB"
-        self._kill(f"killed as the disk was nearly full: {amounts}")
+    @cached_property
+    def _disks(self) -> list[Disk]:
+        return local_disks("/tmp", self._work_dir, self.order.folder)
+
+    @cached_property
+    def _disk_watches(self) -> list[FillingWatch | AllowanceWatch]:
+        limit, weigh = self.order.disk, self._writes_to
+        filling = (FillingWatch(each.path, limit, partial(weigh, each)) for each in self._disks)
+        return [*filling, self._allowance]
+
+    def _watch_disks(self, now: float) -> None:
+        for watch in self._disk_watches:
+            if now >= watch.due and (charge := watch.look()):
+                self._blame_for_disk(charge)
+                self._disks_at = math.inf
+                return
+        self._disks_at = min(each.due for each in self._disk_watches)
+
+    def _blame_for_disk(self, charge: str) -> None:
+        self._kill(f"killed as {charge}")
         self._amend(filled_disk=True, final=True)
+
+    def _writes_to(self, target: Disk) -> Writes:
+        return writes_of(self._offspring.list(), target)
 
     def _disk_used(self) -> int:
         with launch.acting_as(self._account):
@@ -173,15 +200,22 @@ class Supervised:
         return is_noted
 
     def _judge(self, code: int) -> None:
-        if code and not self.attempt.message and (used := self._disk.excess()):
-            self._blame_for_disk(used)  # it has run into the end of the disk between two looks
+        if code and not self.attempt.message and (charge := self._allowance.last_look()):
+            self._blame_for_disk(charge)  # it has run into the end of the disk between two looks
         how = f"exited with {code}"
         if code < 0:
             how = f"ended by signal {-code} ({signal.strsignal(-code)})"
         if self.attempt.filled_disk and code > 0:
             self._amend(message=self.attempt.message.replace("killed", how, 1))
         words = [self.attempt.message or how, *{each.trouble for each in self._logs} - {""}]
+        if code and not self.attempt.message:
+            words += self._full_disks()
         self._amend(code=code if code >= 0 else 128 - code, message="; ".join(words))
+
+    def _full_disks(self) -> list[str]:
+        with suppress(OSError):
+            return [f"the disk at {e.path} is full" for e in self._disks if disk.is_full(e.path)]
+        return []
 
     def _amend(self, **changes: object) -> None:
         self.attempt = self.attempt._replace(**changes)

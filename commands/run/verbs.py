@@ -41,7 +41,7 @@ _POSITIVE, _NOT_NEGATIVE = click.IntRange(min=1), click.IntRange(min=0)
     default=str(USUAL_DISK),
     callback=amounts.megabytes,
     metavar="MB",
-    help=f"The most that its own folder may hold. Else {USUAL_DISK}.",
+    help=f"The room that it books on its node's disk. Else {USUAL_DISK}.",
 )
 @click.option(
     "--gpus", default="0", callback=amounts.gpus, metavar="[MODEL:]N", help="Cards, or 0.25 of one."

@@ -22,7 +22,7 @@ SMALL_DISK = [
     "-m",
     "sh",
     "-c",
-    'mount -t tmpfs -o size=40m,mode=755 x small && exec "$@"',
+    'mount -t tmpfs -o size=400m,mode=755 x small && exec "$@"',
 ]
 
 
@@ -72,26 +72,28 @@ def test_a_task_that_fills_the_disk_says_so_and_others_go_on(idle, folder):
     with Server(port=0).serving(rig.cluster) as server:
         words = "agent", "--address", server.url, "--dir", "small/agent"
         with process(folder, *words, before=[*SMALL_DISK, "sh"], STEPPE_TOKEN=secret):
-            other = rig.submit(
-                job(task(f"echo up; until test -e {folder}/go; do sleep 0.05; done"))
-            )
-            assert rig.first_line(other) == "up"
-            for name, script in {
-                "ends": "cat /dev/zero > big",
-                "stays": "yes > big; sleep 60",
+            writes = f"echo up; until test -e {folder}/go; do date >> log || exit; sleep 0.01; done"
+            assert rig.first_line(other := rig.submit(job(task(writes)))) == "up"
+            for name, sink in {
+                "one-file": "cat > big",
+                "many-files": "split -b 3M - big",
+                "elsewhere": f"cat > {folder}/small/left",
             }.items():
-                state = rig.run(job(task(script, extra=logs), id=name, **small)).task_states["main"]
+                source = "while head -c 2M /dev/zero; do sleep 0.003; done"
+                filler = task(f"{source} | {sink}", extra=logs)
+                state = rig.run(job(filler, id=name, **small)).task_states["main"]
                 assert state.failed
-                assert "as the disk was nearly full" in state.message
-                assert "its ephemeral_disk is 10 MB" in state.message
+                assert f"killed as the disk at {folder}/small was nearly full" in state.message
                 until(lambda: "big" not in rig.output(rig.run(look_for_big())))
             (folder / "go").touch()
             assert rig.ended(other).client_status == "complete"
-            assert rig.output(other) == "up\n"
+            at_once = task(f"cat /dev/zero >> {folder}/small/left", extra=logs)
+            state = rig.run(job(at_once, id="at-once")).task_states["main"]
+            assert f"the disk at {folder}/small " in state.message
 
 
 def look_for_big():
-    return job(task("find ../.. -name big"), id=os.urandom(4).hex())
+    return job(task("find ../.. -name 'big*'"), id=os.urandom(4).hex())
 
 
 @pytest.mark.parametrize(
