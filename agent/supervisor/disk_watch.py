@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from .disk import MB, is_nearly_full
-from .writes import Writes
+from .writes import Writing
 
 _RESERVE = 4096 * MB
 """The last bytes of a disk, for which tasks answer. Of a small disk, it is the second half."""
@@ -24,13 +24,13 @@ _GRACE = 2.0
 class FillingWatch:
     """Tells, while there is room left, that a task is filling a disk, in whatever folder."""
 
-    def __init__(self, path: str, limit: int, weigh: Callable[[], Writes]) -> None:
+    def __init__(self, path: str, limit: int, weigh: Callable[[], Writing]) -> None:
         """`limit` is the task's `ephemeral_disk`, in MB."""
         self._path, self._limit, self._weigh = path, limit * MB, weigh
         self.due = 0.0
         """The time for the next `look`. The less is free, the sooner that is."""
         self._taken = 0
-        self._last: tuple[int, Writes] | None = None
+        self._last: tuple[int, Writing] | None = None
         """What was free when its writes were last weighed, and those."""
 
     def look(self) -> str:

@@ -14,7 +14,7 @@ from .launch import CannotStart, StartOrder
 from .mounts import Disk, local_disks
 from .output import LOGS, LogWriter
 from .record import TaskAttempt, note, open_record
-from .writes import Writes, writes_of
+from .writes import Writing, writes_of
 
 _LOOK = 1.0
 """Seconds between looks at its memory."""
@@ -169,7 +169,7 @@ class Supervised:
         self._kill(f"killed as {charge}")
         self._amend(filled_disk=True, final=True)
 
-    def _writes_to(self, target: Disk) -> Writes:
+    def _writes_to(self, target: Disk) -> Writing:
         return writes_of(self._offspring.list(), target)
 
     def _disk_used(self) -> int:

@@ -10,7 +10,7 @@ from .mounts import Disk
 from .processes import Process, read_proc
 
 
-class Writes(NamedTuple):
+class Writing(NamedTuple):
     """What some processes were writing at one moment."""
 
     files: dict[str, int]
@@ -18,7 +18,7 @@ class Writes(NamedTuple):
     total: int
     """The bytes that they and their ended children had written, to any file or pipe."""
 
-    def since(self, earlier: "Writes") -> int:
+    def since(self, earlier: "Writing") -> int:
         """Estimate the most bytes by which they have filled the disk between the two moments.
 
         Files that were made and closed in between are not seen. So processes that leave files
@@ -32,11 +32,11 @@ class Writes(NamedTuple):
         return min(new, written) + sum(self.files[each] - earlier.files[each] for each in kept)
 
 
-def writes_of(processes: Iterable[Process], disk: Disk) -> Writes:
+def writes_of(processes: Iterable[Process], disk: Disk) -> Writing:
     """Look at what processes are writing now."""
     pids = [each.pid for each in processes]
     files = {path: size for pid in pids for path, size in _open_files(pid, disk)}
-    return Writes(files, sum(map(_written, pids)))
+    return Writing(files, sum(map(_written, pids)))
 
 
 def _written(pid: int) -> int:

@@ -9,7 +9,7 @@ import pytest
 
 from steppe.agent.supervisor import disk_watch, mounts, processes
 from steppe.agent.supervisor.disk import MB
-from steppe.agent.supervisor.writes import Writes, writes_of
+from steppe.agent.supervisor.writes import Writing, writes_of
 
 SIZE, LIMIT = 20_000, 1024
 
@@ -17,7 +17,7 @@ SIZE, LIMIT = 20_000, 1024
 def in_folder(used):
     """A task that keeps one file open in its own folder. `used` gives its MB at a time."""
     return SimpleNamespace(
-        used=used, own=used, writes=lambda now: Writes({"big": used(now) * MB}, used(now) * MB)
+        used=used, own=used, writes=lambda now: Writing({"big": used(now) * MB}, used(now) * MB)
     )
 
 
@@ -29,7 +29,7 @@ def unpacking(used):
     """It is never seen twice with one file, and leaves each behind."""
 
     def writes(now):
-        return Writes({f"/kept/{now}": 0}, used(now) * MB)
+        return Writing({f"/kept/{now}": 0}, used(now) * MB)
 
     return SimpleNamespace(used=used, own=lambda _: 0, writes=writes)
 
@@ -38,7 +38,7 @@ def churning(speed):
     """It writes files and deletes them, or writes to another disk."""
 
     def writes(now):
-        return Writes({f"/gone/{now}": MB}, int(speed * now) * MB)
+        return Writing({f"/gone/{now}": MB}, int(speed * now) * MB)
 
     return SimpleNamespace(used=lambda _: 1, own=lambda _: 1, writes=writes)
 
@@ -117,7 +117,7 @@ def test_what_a_process_writes_is_seen_and_what_it_reads_is_not(tmp_path):
         writer.stdout.readline()
         seen = writes_of([processes.look_at(writer.pid)], disk)
     assert [*seen.files] == [str(tmp_path.resolve() / "made")]
-    assert MB <= seen.since(Writes({}, 0)) < 2 * MB
+    assert MB <= seen.since(Writing({}, 0)) < 2 * MB
 
 
 def test_a_path_is_on_its_deepest_mount_and_a_remote_one_is_left_alone(monkeypatch):
