@@ -28,22 +28,25 @@ class BootingNodes:
     def __init__(self, context: Context) -> None:
         self._context, self._snapshot = context, store_of(context)
 
-    def corrected(self, key: tuple[str, str], waiting: Waiting) -> Waiting:
-        """Return a job's reason, or `booting` if it never fits only for want of these nodes."""
+    def corrected(self, key: tuple[str, str], waiting: Waiting, job: Job | None = None) -> Waiting:
+        """Return a job's reason, or `booting` if it never fits only for want of these nodes.
+
+        `job` is the version that is meant, if that is not the stored one.
+        """
         if waiting.reason is not Reason.NEVER_FITS or not self._nodes:
             return waiting
-        job = self._snapshot.find_job(key)
+        job = job or self._snapshot.find_job(key)
         if not (job and (nodes := self._suiting(job))):
             return waiting
         detail = "1 node that suits it is" if nodes == 1 else f"{nodes:,} nodes that suit it are"
         return amended(waiting, reason=Reason.BOOTING, detail=detail)
 
-    def explained(self, explanation: Explanation) -> Explanation:
+    def explained(self, job: Job, explanation: Explanation) -> Explanation:
         """Correct an explanation likewise. That of a job with no queue has only outlooks."""
         outlooks = {each.outlook for each in explanation.groups if each.unplaced}
         is_hopeless = bool(outlooks) and outlooks <= {Outlook.NEVER, Outlook.UNAVAILABLE}
         if waiting := explanation.waiting or (is_hopeless and _NEVER):
-            waiting = self.corrected((explanation.namespace, explanation.job_id), waiting)
+            waiting = self.corrected(job.key, waiting, job)
             if waiting.reason is Reason.BOOTING:
                 return attrs.evolve(explanation, waiting=waiting)
         return explanation

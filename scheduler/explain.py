@@ -40,7 +40,7 @@ from .ranking.ranking import Ranking
 from .reconcile.allocs import Census
 from .reconcile.changes import Slot, is_outdated
 from .reconcile.recovery import failure_time, next_retry
-from .reconcile.roles import FAILURES, has_failed, is_done
+from .reconcile.roles import FAILURES, has_failed, is_done, is_left_behind
 from .reconcile.rollout import is_given_up, standings
 
 _BEST = 5
@@ -300,7 +300,7 @@ def ended_notes(
             yield f"{ended['failed']:,} failed"
         return
     if job.run_once:
-        own = (a for a in census if a.group == group.name and not is_outdated(a, job))
+        own = (a for a in census if a.group == group.name and not is_left_behind(a, job))
         over = sum(census[each] for each in own if each.terminal)
         if (over := over - ended["complete"] * job.type.finishes) and not job.stop:
             yield f"{over:,} ended, and will not be replaced, as the job has run_once"
@@ -328,7 +328,7 @@ def _retry_notes(
 
 def _still_counts(row: Stored, job: Job) -> bool:
     """A new version of a batch job runs afresh what is not done; so does a job that was purged."""
-    rerun = job.type == "batch" and is_outdated(row, job) and not is_done(row, job)
+    rerun = job.type == "batch" and is_left_behind(row, job) and not is_done(row, job)
     superseded = rerun or row.job.create_index != job.create_index
     halted = bool(row.flags & RESCHEDULE and row.flags & INTERRUPTED)
     holds_slot = row.desired_status == "run" or halted
@@ -337,7 +337,7 @@ def _still_counts(row: Stored, job: Job) -> bool:
 
 def drain_notes(job: Job, group: TaskGroup, census: Census) -> Iterator[str]:
     """Describe the allocations that a drain's deadline stopped for good."""
-    own = (each for each in census if each.group == group.name and not is_outdated(each, job))
+    own = (each for each in census if each.group == group.name and not is_left_behind(each, job))
     if drained := sum(census[each] for each in own if each.flags & DRAINED and each.terminal):
         yield f"{drained:,} stopped at a drain's deadline, and will not run again in this version"
 

@@ -98,6 +98,8 @@ class Evaluation:
     """For a gang, a job with a topology or a job in a queue: why it is not all placed."""
     waiting_since: datetime | None = None
     """Of a blocked one: when its job began to wait, under this evaluation or an earlier one."""
+    place_in_line: Sequence[int] = tuple_field()
+    """Of a blocked one that has taken over from another: that one's index, and its arrival."""
     crashes: int = 0
     """How often a scheduler has raised an exception on it."""
 

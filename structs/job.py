@@ -492,6 +492,8 @@ class Job:
     """Whether `hold_job` keeps its waiting elements from being placed."""
     same_since: Mapping[str, int] = field(EMPTY, SERVER, internal=True, shown=False)
     """For a batch job's groups, the earlier version since which all changes were in place."""
+    resumes_index: int = field(0, SERVER, internal=True, shown=False)
+    """If a batch job was changed in place before it had ended, the `run_index` that it had."""
     stable: bool = field(False, SERVER)
     """Whether this version's deployment succeeded."""
     tag: VersionTag | None = field(None, SERVER, json="VersionTag")
@@ -547,6 +549,19 @@ class Job:
         first = self.same_since.get(group, self.version)
         return version.create_index == self.create_index and first <= version.version
 
+    @property
+    def run_index(self) -> int:
+        """The index at which its present run began. That is its place in line."""
+        return self.resumes_index or self.job_modify_index
+
+    def keeps_place_of(self, index: int) -> bool:
+        """Whether it is a batch job whose present run had begun by an index at which it waited."""
+        return self.type == "batch" and index >= self.run_index
+
+    def resumes(self, version: "Job", group: str) -> bool:
+        """Whether a group's elements that have failed under a version count for this one."""
+        return version.job_modify_index >= self.run_index and self.inherits(version, group)
+
     def time_limit(self, group: str) -> timedelta | None:
         """How long an allocation of a group may run, from when it is placed."""
         own = found.max_run_duration if (found := self.group(group)) else None
@@ -582,8 +597,14 @@ class GroupSummary:
     lost: int = 0
     """Those that were given up with their node."""
     complete: int = 0
-    """Those that ended without failing, as Nomad counts them: with the `interrupted` ones."""
+    """Those that ended without failing, as Nomad counts them: with the two kinds below."""
     failed: int = 0
     """Those that failed."""
     interrupted: int = attrs.field(default=0, eq=False, metadata=declare(shown=False))
     """Those of `complete` that were stopped or evicted first. `==` compares only Nomad's counts."""
+    timed_out: int = attrs.field(default=0, eq=False, metadata=declare(shown=False))
+    """Those of `complete` that reached their `max_run_duration`."""
+
+    def as_shown(self) -> dict[str, int]:
+        """Give the counts by name, with only what has done its work as `complete`."""
+        return attrs.asdict(self) | {"complete": self.complete - self.interrupted - self.timed_out}

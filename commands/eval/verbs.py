@@ -16,6 +16,7 @@ from ..alloc import views as alloc_views
 from ..common import lookup, options, store, terminal, words
 from ..common.outcome import Done
 from ..common.terminal import Output
+from ..job.starts import with_present_reasons
 from . import views
 
 
@@ -68,7 +69,9 @@ def list_evaluations(
 ) -> None:
     """List evaluations."""
     job_id = lookup.job_filter(cluster, job, namespace)
-    evaluations = cluster.evaluations(job_id, namespace=namespace, status=status)
+    evaluations = with_present_reasons(
+        cluster.evaluations(job_id, namespace=namespace, status=status)
+    )
     show = partial(views.show_table, more="narrow with --job or --status, or show all with --all")
     out.show_list(evaluations, eval_json, show, lookup.nothing(cluster, "evaluations", namespace))
 
@@ -79,7 +82,7 @@ def list_evaluations(
 @store.reading
 def status(cluster: control.Reader, eval_id: str, out: Output) -> None:
     """Show an evaluation: what it placed, and what it could not."""
-    found = cluster.lookup_evaluation(eval_id)
+    (found,) = with_present_reasons([cluster.lookup_evaluation(eval_id)])
     if out.as_json:
         terminal.show_json(eval_json(found))
         return

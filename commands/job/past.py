@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 
-import attrs
-
 from ... import control
 from ...control.values import maybe
 from ...structs.codec.nomad_json import write
@@ -30,9 +28,8 @@ def as_json(job: PastJob) -> Json:
 
 def show(job: PastJob, _: int | None) -> None:
     """Print it."""
-    counts = sum((Counter(attrs.asdict(each)) for each in job.summary.values()), Counter[str]())
-    counts["complete"] -= counts["interrupted"]
-    ended = ("complete", "failed", "lost", "interrupted")
+    counts = sum((Counter(each.as_shown()) for each in job.summary.values()), Counter[str]())
+    ended = ("complete", "failed", "lost", "interrupted", "timed_out")
     terminal.pairs(
         {
             "ID": job.id,
@@ -43,7 +40,9 @@ def show(job: PastJob, _: int | None) -> None:
             "Queue": job.queue,
             "Status": "dead (collected)",
             "Outcome": job.outcome,
-            "Allocations": ", ".join(f"{counts[k]:,} {k}" for k in ended if counts[k]),
+            "Allocations": ", ".join(
+                f"{counts[k]:,} {k.replace('_', ' ')}" for k in ended if counts[k]
+            ),
             "Submitted": words.when(job.submit_time),
             "Started": words.when(job.start_time),
             "Ended": words.when(job.end_time),

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import attrs
+
 from ... import control
-from ...structs import ExpectedStart, Job, Waiting
+from ...structs import Evaluation, ExpectedStart, Job
 from ...structs.waiting import OPEN_GATE
 from ..common import store, words
 
@@ -16,13 +20,24 @@ def expected_start(job: Job) -> ExpectedStart | None:
         return cluster.expected_starts([job.key]).get(job.key)
 
 
-def reason(job: Job, recorded: Waiting) -> Waiting:
-    """Check a recorded `never_fits` against the nodes that are starting."""
-    if recorded.reason != "never_fits":
-        return recorded
+def with_present_reasons(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """Check each blocked one's `never_fits` against the nodes that have begun to start since."""
+    if not (keys := {each.job_key for each in evaluations if _never_fits(each)}):
+        return [*evaluations]
+    namespace, job_id = min(keys) if len(keys) == 1 else ("*", None)
     with store.opened() as cluster:
-        briefs = cluster.job_briefs(namespace=job.namespace, job_id=job.id)
-    return next((each.waiting for each in briefs if each.waiting), recorded)
+        briefs = cluster.job_briefs(namespace=namespace, job_id=job_id)
+    reasons = {each.key: each.waiting for each in briefs if each.waiting}
+    return [
+        attrs.evolve(each, waiting=reasons.get(each.job_key, each.waiting))
+        if _never_fits(each)
+        else each
+        for each in evaluations
+    ]
+
+
+def _never_fits(each: Evaluation) -> bool:
+    return each.status == "blocked" and bool(each.waiting and each.waiting.reason == "never_fits")
 
 
 def facts(cluster: control.Reader, job: Job) -> dict[str, object]:

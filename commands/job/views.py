@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 import attrs
 
@@ -179,7 +180,8 @@ def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
     _show_summary(job, summary)
     elements.show(cluster, job, limit)
     _show_deployment(cluster, job)
-    if waiting := cluster.open_evaluations(job.id, namespace=job.namespace):
+    evaluations = cluster.open_evaluations(job.id, namespace=job.namespace)
+    if waiting := starts.with_present_reasons(evaluations):
         terminal.heading("Open evaluations")
         eval_views.show_table(waiting, limit, "--all shows them")
     allocs = cluster.allocation_overview(limit, namespace=job.namespace, job_id=job.id)
@@ -189,7 +191,6 @@ def _show_work(cluster: control.Reader, job: Job, limit: int | None) -> None:
     explain = words.job_command("explain", *job.key)
     if queued := lacking(job, summary):
         why = next((each.waiting for each in reversed(waiting) if each.waiting), None)
-        why = why and starts.reason(job, why)
         said = f"{explain} says more.\n  {why}" if why else f"{explain} says why."
         terminal.say(f"\n{words.count(queued, 'allocation')} not placed; {said}")
     elif withheld := [e.waiting for e in waiting if e.waiting and e.waiting.is_withheld]:
@@ -233,14 +234,18 @@ def _show_summary(job: Job, summary: Mapping[str, GroupSummary]) -> None:
     limits = {group.name: group.max_run_duration for group in job.groups}
     columns["Time limit"] = lambda name: words.span(limit) if (limit := limits.get(name)) else None
     columns["Min"] = {group.name: group.min_count for group in job.groups}.get
+    shown = {name: each.as_shown() for name, each in summary.items()}
     for field in attrs.fields_dict(GroupSummary):
-        columns[field.title()] = lambda name, field=field: getattr(summary[name], field)
-    columns["Complete"] = lambda name: summary[name].complete - summary[name].interrupted
-    columns["Interrupted"] = lambda name: summary[name].interrupted or None
+        columns[field.replace("_", " ").capitalize()] = partial(_count, shown, field)
     columns["Topology"] = {group.name: _topology(group.topology) for group in job.groups}.get
     columns["Near"] = {group.name: "; ".join(map(str, group.near)) for group in job.groups}.get
     columns["Apart"] = {group.name: "; ".join(map(str, group.apart)) for group in job.groups}.get
     terminal.table(list(summary), columns, title="Groups")
+
+
+def _count(shown: Mapping[str, Mapping[str, int]], field: str, group: str) -> int | None:
+    """Give a group's count. Those that Nomad lacks are left out unless there are any."""
+    return shown[group][field] or (None if field in ("interrupted", "timed_out") else 0)
 
 
 def _type(job: Job) -> str:

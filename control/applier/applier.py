@@ -14,6 +14,7 @@ from ...state.tables.evals import save_evals
 from ...state.tables.queued import PENDING_JOBS, Backoff, note_jobs
 from ...state.tables.residents import note_watchers
 from ...state.tables.settings import delete_setting
+from ...state.tables.waiting import place_in_line
 from ...state.transaction import Transaction
 from ...structs.alloc import Allocation, DesiredStatus
 from ...structs.deployment import Deployment
@@ -142,10 +143,12 @@ def _close(
         if each.rejections:
             saving += own
             continue
-        evaluation = each.plan.evaluation
+        evaluation, kept = each.plan.evaluation, own
         if evaluation.waits:
             note_watchers(tx, evaluation.waits)
-        saving += [evaluation, *own, *_outdated_blocks(each.plan, each.others)]
+        if outdated := _outdated_blocks(each.plan, each.others):
+            kept = [_in_place_of(tx, new, outdated[-1], each.plan.job) for new in own]
+        saving += [evaluation, *kept, *outdated]
         if evaluation.status in _TELL_QUEUED:
             tx.tallies[evaluation.job_key].queued = evaluation.queued
     stored = {each.id: each for each in save_evals(tx, saving)}
@@ -221,6 +224,14 @@ def _outdated_blocks(plan: Plan, others: Sequence[Evaluation]) -> list[Evaluatio
         else SUPERSEDED
     )
     return [canceled(each, reason) for each in others if each.status is EvalStatus.BLOCKED]
+
+
+def _in_place_of(tx: Transaction, new: Evaluation, old: Evaluation, job: Job | None) -> Evaluation:
+    """Outside the queues, a batch job keeps its place in line for as long as its run lasts."""
+    is_heir = new.status is EvalStatus.BLOCKED and new.job_key == old.job_key and not new.queue
+    if is_heir and job and job.keeps_place_of(old.create_index):
+        return amended(new, place_in_line=place_in_line(tx, old.id))
+    return new
 
 
 def note_claimant(tx: Transaction, job: Job) -> None:

@@ -3,7 +3,7 @@
 Jobs outside the queues come first, by priority. The queues follow, on the same overlay.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import Context
 from datetime import datetime
@@ -118,14 +118,14 @@ def _plan_unqueued(
 ) -> bool:
     """Add to `plans`, by priority, any order and age. False if it had to end early."""
     snapshot, due = overlay.snapshot(), sorted(due, key=_rank)
-    pending = {each.job_key for each in due}
+    pending = {each.job_key: each for each in reversed(due)}
     snapshot.read_ahead(pending if due[1:] else ())
 
     def plan_for(evaluation: Evaluation) -> bool:
         if earlier := plans.get(evaluation.job_key):
             # A job's second evaluation waits for the next cycle. If that might block it anew,
             # later jobs must wait too, or they would get ahead of it.
-            return not earlier.evaluation.waits
+            return earlier.evaluation.id == evaluation.id or not earlier.evaluation.waits
         job = snapshot.find_job(evaluation.job_key)
         if overlay.hides_from(job, worker.foreign):
             return False
@@ -149,9 +149,23 @@ def _plan_unqueued(
             # Evaluations beyond the last one read may outrank the blocked ones that are left.
             if not plan_for(item) or (len(due) == MOST_JOBS and item is due[-1]):
                 return False
-        elif (woken := snapshot.evaluation(item.id)).job_key not in pending and not plan_for(woken):
+        elif (woken := _in_turn_of(snapshot, item, pending)) and not plan_for(woken):
             return False
     return True
+
+
+def _in_turn_of(
+    snapshot: Snapshot, blocked: BlockedEval, pending: Mapping[JobKey, Evaluation]
+) -> Evaluation | None:
+    """Choose what runs in a blocked evaluation's turn. It gives way to a pending one of its job."""
+    woken = snapshot.evaluation(blocked.id)
+    if (later := pending.get(woken.job_key)) is None:
+        return woken
+    job = snapshot.find_job(woken.job_key)
+    keeps_place = (
+        job and job.priority == blocked.priority and job.keeps_place_of(woken.create_index)
+    )
+    return later if keeps_place else None
 
 
 def _rank(item: Evaluation | BlockedEval) -> tuple[int, bool]:

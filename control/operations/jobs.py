@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from ...capacity.booting import BootingNodes
 from ...state.tables.jobs import save_scaling
 from ...state.tables.versions import find_version, get_version, mark_stable, set_tag
 from ...state.transaction import Transaction
@@ -126,9 +125,7 @@ class JobOperations(CoreOperations):
             job = snapshot.job(job_id, namespace=namespace)
             node_id = None if node is None else snapshot.node(node).id
             self._guard.warn_of_forecast(snapshot)
-            explanation = dry_run(self._worker, snapshot, job, node_id)[1]
-            booting = BootingNodes(self._worker.bare_context(snapshot, self.now()))
-            return booting.explained(explanation)
+            return dry_run(self._worker, snapshot, job, node_id)[1]
 
 
 def _scaling_event(

@@ -6,6 +6,7 @@ from contextvars import Context
 
 import attrs
 
+from ...capacity.booting import BootingNodes
 from ...scheduler.explain import schedule_and_explain
 from ...scheduler.reconcile.changes import is_outdated
 from ...scheduler.reconcile.roles import is_done
@@ -43,6 +44,7 @@ def dry_run(
     plan, explanation = schedule_and_explain(worker.scheduler_for(context), context, node_id)
     if not (gate := gate_of(snapshot, job)).is_open:
         return Plan(evaluation=evaluation, job=job), _held_back(explanation, gate)
+    explanation = BootingNodes(context).explained(job, explanation)
     return Plan(evaluation=evaluation, job=job) if job.is_parent else plan, explanation
 
 
@@ -59,11 +61,10 @@ def plan_job(worker: Worker, snapshot: Snapshot, job: Job) -> JobPlan:
     """Work out `Cluster.plan` for a prepared job."""
     job = received(snapshot, job)
     current, now = admit(snapshot, job), worker.engine.clock.now()
-    unchanged = current is not None and current.spec() == job.spec()
-    if current and unchanged and not job_events.is_spent(snapshot, current, now):
+    if rerun := job_events.rerun_on_submitting(snapshot, job, current, now):
+        job = next_version(current, job, snapshot.index + 1, now, rerun)
+    elif current:
         job = current
-    else:
-        job = next_version(current, job, snapshot.index + 1, now, afresh=unchanged)
     plan, explanation = dry_run(worker, snapshot, job)
     placed = (each for each in plan.placed if not each.create_index and each.job.key == job.key)
     return JobPlan(

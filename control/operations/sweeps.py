@@ -36,7 +36,7 @@ class SweepOperations(CoreOperations):
                 rows = {row.id: row for row in cancelled_rows(tx, job.key)}
                 save_allocs(tx, [amended(r.full, cancelled=False) for r in rows.values()], rows)
                 started = attrs.evolve(job, stop=False)
-                return job_events.restore(tx, started, new_id, Trigger.JOB_REGISTER)
+                return job_events.restore(tx, started, new_id, Trigger.JOB_REGISTER, "failed")
 
     def cancel_allocation(self, alloc_id: str) -> Evaluation:
         """End one element of a batch job, so that only a retry or a destructive change reruns it.

@@ -13,7 +13,7 @@ from ...state.tables.garbage import Ages, is_idle_since
 from ...state.tables.jobs import delete_job, look_for
 from ...state.tables.ledger.past_jobs import forget_past_job
 from ...state.tables.timers import schedule, unschedule
-from ...state.tables.versions import has_tag, save_job
+from ...state.tables.versions import Rerun, has_tag, save_job
 from ...state.transaction import Transaction
 from ...structs import Conflict, Evaluation, Job, JobSource
 from ...structs.evaluation import Trigger, canceled, evaluation_for
@@ -51,13 +51,21 @@ def store(tx: Transaction, job: Job, source: JobSource | None = None) -> Job:
 
 
 def _keep(tx: Transaction, job: Job, current: Job | None, source: JobSource | None) -> Job:
-    """Store a job. One that equals the last adds no version, unless it is to run again."""
+    if rerun := rerun_on_submitting(tx, job, current, tx.now):
+        return save_version(tx, job, current, source, rerun)
+    return current or job
+
+
+def rerun_on_submitting(
+    snapshot: Snapshot, job: Job, current: Job | None, now: datetime
+) -> Rerun | None:
+    """Say what a submitted job's new version runs again. None if it gets no new version."""
     if current is None or current.spec() != job.spec():
-        return save_version(tx, job, current, source)
-    return save_job(tx, job, source, afresh=True) if is_spent(tx, current, tx.now) else current
+        return "changed"
+    return "all" if _is_spent(snapshot, current, now) else None
 
 
-def is_spent(snapshot: Snapshot, job: Job, now: datetime) -> bool:
+def _is_spent(snapshot: Snapshot, job: Job, now: datetime) -> bool:
     """Whether a batch job ended so long ago that submitting it again, as each night, reruns it.
 
     Such a job is kept only for a retry or for its output, and may as well have been collected.
@@ -80,9 +88,15 @@ def require_index(job: Job, current: Job | None, index: int | None) -> None:
         )
 
 
-def save_version(tx: Transaction, job: Job, current: Job | None, source: JobSource | None) -> Job:
+def save_version(
+    tx: Transaction,
+    job: Job,
+    current: Job | None,
+    source: JobSource | None,
+    rerun: Rerun = "changed",
+) -> Job:
     """Store a new version of a job, unchecked, and keep its schedule in step."""
-    stored = save_job(tx, job, source)
+    stored = save_job(tx, job, source, rerun)
     # A launch that is already due must survive a change that leaves the schedule alone.
     if not (current and (current.periodic, current.stop) == (job.periodic, job.stop)):
         schedule(tx, stored)
@@ -140,8 +154,10 @@ def stop(tx: Transaction, job: Job, new_id: NewId, *, purge: bool) -> Evaluation
     return None if job.is_parent else evaluate(tx, job, Trigger.JOB_DEREGISTER, new_id)
 
 
-def restore(tx: Transaction, earlier: Job, new_id: NewId, trigger: Trigger) -> Submission:
+def restore(
+    tx: Transaction, earlier: Job, new_id: NewId, trigger: Trigger, rerun: Rerun = "changed"
+) -> Submission:
     """Copy an earlier version forward, even if it equals the present one."""
     job = completed(tx, copied_spec(earlier))
-    stored = save_version(tx, job, admit(tx, job), source_of(tx, earlier))
+    stored = save_version(tx, job, admit(tx, job), source_of(tx, earlier), rerun)
     return submitted(tx, stored, trigger, new_id)

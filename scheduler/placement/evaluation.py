@@ -134,13 +134,14 @@ class EvalState:
         return self.place(spot, f"{job.id}.{group.name}[{slot.number}]", fields)
 
     def attempts_used(self, spot: Spot) -> tuple[RescheduleEvent, ...]:
-        """Give a new allocation's record. A new version clears that, but losing a node does not."""
+        """Give a new allocation's record. A new run clears that, but losing a node does not."""
         slot, ask = spot.slot, spot.stack.ask
         if (previous := slot.previous) is None:
             return ()
         if slot.delay is not None:
             return events_after(previous.full, ask.group.reschedule, slot.delay, self.context.now)
-        return previous.full.reschedule_events if previous.job.version == ask.job.version else ()
+        is_same_run = previous.job.run_index == ask.job.run_index
+        return previous.full.reschedule_events if is_same_run else ()
 
     def place(self, spot: Spot, name: str, more: Mapping[str, Any] = EMPTY) -> Allocation:
         """Add a new allocation to the plan, and evict its victims. `more` has further fields."""

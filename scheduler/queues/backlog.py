@@ -142,7 +142,7 @@ class PoolBacklog:
         shape.replaces |= inherits
         asks = [Ask(job, job.groups[at], config) for at, _ in members]
         queue, is_extra = self.queues[job.queue], bool(job.gang and job.group(group))
-        by_age = job.job_modify_index, job.id, job.namespace
+        by_age = job.run_index, job.id, job.namespace
         unit = PendingUnit(
             (queue, -job.priority, is_extra, place_in(context.order, job), *by_age, *members),
             entry,

@@ -49,6 +49,7 @@ from .roles import (
     has_failed,
     has_finished,
     is_done,
+    is_left_behind,
 )
 from .slot_table import SettledSlots
 from .updates import UpdateKinds
@@ -210,7 +211,7 @@ class _Group:
     def _ended(self, row: AllocRow) -> _Fate | None:
         if row.client_status is ClientStatus.LOST and self._may_still_run(row):
             return _Fate.STRANDED
-        if self.finishes and is_outdated(row, self.job) and not is_done(row, self.job):
+        if self.finishes and is_left_behind(row, self.job) and not is_done(row, self.job):
             if not (row.job.job_modify_index in self._goes_on and has_finished(row)):
                 return None
             self.changes.notes.append((row, {"job": self.job}))

@@ -20,6 +20,7 @@ from ...state.tables.rows import (
     RESCHEDULE,
     TIMED_OUT,
     AllocRow,
+    has_fallen_short,
     is_final,
 )
 from ...structs import Job
@@ -74,9 +75,19 @@ def has_finished(alloc: Stored) -> bool:
     return completed or bool(flags & DRAINED)
 
 
+def is_left_behind(alloc: Stored, job: Job) -> bool:
+    """Say whether an allocation is of another version, and not a setback that the job resumes."""
+    if not is_outdated(alloc, job):
+        return False
+    if not (alloc.terminal and job.resumes(alloc.job, alloc.group)):
+        return True
+    is_surplus = alloc.desired_status != "run" and not alloc.flags & (TIMED_OUT | DRAINED)
+    return is_surplus or not has_fallen_short(alloc.client_status, alloc.flags)
+
+
 def is_done(alloc: Stored, job: Job) -> bool:
     """Say whether an allocation, of whichever version, leaves a job nothing to run in its slot."""
-    if not is_outdated(alloc, job):
+    if not is_left_behind(alloc, job):
         return job.type.finishes and has_finished(alloc)
     return job.inherits(alloc.job, alloc.group) and is_final(alloc.client_status, alloc.flags)
 
@@ -119,7 +130,7 @@ def ended_role(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
 
     It is `UNSETTLED` if it may be tried again, or for a sysbatch job, if it must run anew.
     """
-    outdated = is_outdated(alloc, job)
+    outdated = is_left_behind(alloc, job)
     if job.type.on_every_node:
         return IDLE if alloc.flags & REPLACED else _role_on_its_node(alloc, job, kinds)
     if is_done(alloc, job):
@@ -153,7 +164,7 @@ def _role_on_its_node(alloc: Stored, job: Job, kinds: UpdateKinds) -> Role:
 def failed_role(row: AllocRow, job: Job, now: datetime, alarms: Mapping[str, datetime]) -> Role:
     """Give the role of an allocation that `has_failed`. `alarms` are evaluations' times, by ID."""
     group = None if job.type.on_every_node else job.group(row.group)
-    if group is None or row.flags & (_MARKS | REPLACED) or is_outdated(row, job):
+    if group is None or row.flags & (_MARKS | REPLACED) or is_left_behind(row, job):
         return UNSETTLED
     retry = next_retry(row.full, group.reschedule, failure_time(row.full, now))
     if retry is None or job.run_once:

@@ -319,7 +319,14 @@ IS_IN_QUEUE = evals.c.in_queue == sa.true()
 """Open, and of a queued job. Each cycle looks at it, so it has no `due_at` and no `waits`."""
 _partial("evals_in_queue", IS_IN_QUEUE, evals.c.seq)
 waits = _table(
-    "waits", "eval_id", eval_id=str, priority=int, create_index=int, seen_index=int, body=bytes
+    "waits",
+    "eval_id",
+    eval_id=str,
+    priority=int,
+    create_index=int,
+    seen_index=int,
+    body=bytes,
+    arrival=int,
 )
 timers = _table("timers", "kind key", "due_at", kind=str, key=str, due_at=int)
 

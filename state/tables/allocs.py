@@ -18,7 +18,7 @@ from .holdings import net_charges, shift_holdings
 from .ledger import writes as ledger
 from .queued import RUNNING_JOBS, note_jobs, note_outside_event
 from .residents import note_residents
-from .rows import INTERRUPTED, AllocRow, pack_usage
+from .rows import INTERRUPTED, TIMED_OUT, AllocRow, pack_usage
 from .settings import queue_tree
 from .summaries import summary_fields
 from .timers import cancel_timers, set_timers
@@ -166,13 +166,13 @@ def _tally(tx: WritableView, allocs: Sequence[Allocation], olds: _Olds) -> Colle
     changes: defaultdict[tuple[int, str, str, str, int], int] = defaultdict(int)
     for alloc, old in zip(allocs, olds, strict=True):
         jobs[own := id(alloc.job)] = alloc.job
-        flags = INTERRUPTED if alloc.interrupted else 0
+        flags = TIMED_OUT if alloc.timed_out else INTERRUPTED if alloc.interrupted else 0
         changes[own, alloc.group, alloc.client_status, alloc.desired_status, flags] += 1
         if old is None:
             changes[own, alloc.group, "queued", "", 0] -= 1
         else:
             jobs[own := id(old.job)] = old.job
-            flags = old.flags & INTERRUPTED
+            flags = old.flags & (INTERRUPTED | TIMED_OUT)
             changes[own, old.group, old.client_status, old.desired_status, flags] -= 1
     for (job_id, group, status, desired, flags), change in changes.items():
         job = jobs[job_id]

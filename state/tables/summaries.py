@@ -16,15 +16,15 @@ from .evals import OPEN_EVALS
 from .gates.links import LinkState, standing_of
 from .jobs import JOB_ROWS, JobRow, read_rows, save_rows
 from .outcomes import job_outcome
-from .rows import INTERRUPTED
+from .rows import INTERRUPTED, TIMED_OUT
 
 _ANY_EVAL = sa.select(sa.exists().where(matching(s.evals, "namespace", "job_id")))
 
 
 def summary_fields(client_status: str, flags: int) -> tuple[str, ...]:
     """Return the fields of a summary that count allocations in this status, with these flags."""
-    if client_status == "complete" and flags & INTERRUPTED:
-        return "complete", "interrupted"
+    if client_status == "complete" and flags & (INTERRUPTED | TIMED_OUT):
+        return "complete", "timed_out" if flags & TIMED_OUT else "interrupted"
     return ("starting" if client_status == "pending" else str(client_status),)
 
 

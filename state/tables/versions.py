@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -27,6 +27,8 @@ from .rows import base_of, pack_spec
 
 _VERSION = s.versions.c
 KEPT_VERSIONS = 6
+Rerun = Literal["changed", "failed", "all"]
+"""Which of a batch job's ended elements a new version runs again, at the least."""
 _LINEAGE = ("parent_id", "dispatched", "payload", "idempotency_token", "held")
 _UNMARKED = {"status": JobStatus.PENDING, "outcome": None, "stable": False, "tag": None}
 _LIVE = sa.select(sa.func.count()).where(of_the_job(s.allocs), s.IS_BOOKED)
@@ -109,9 +111,9 @@ def job_source(
 
 
 def next_version(
-    current: Job | None, job: Job, index: int, now: datetime, *, afresh: bool = False
+    current: Job | None, job: Job, index: int, now: datetime, rerun: Rerun = "changed"
 ) -> Job:
-    """Return the job as the operation at an index would store it. `afresh`, all of it will run."""
+    """Return the job as the operation at an index would store it."""
     return amended(
         job,
         version=current.version + 1 if current else 0,
@@ -120,7 +122,8 @@ def next_version(
         create_index=current.create_index if current else index,
         modify_index=index,
         job_modify_index=index,
-        same_since=_same_since(current, job) if current and not afresh else EMPTY,
+        same_since=_same_since(current, job) if current and rerun != "all" else EMPTY,
+        resumes_index=_resumed_index(current, job) if current and rerun == "changed" else 0,
         **{name: getattr(current, name) for name in _LINEAGE} if current else {},
     )
 
@@ -132,6 +135,14 @@ def _same_since(current: Job, job: Job) -> Mapping[str, int]:
     same = (group.name for group in job.groups if not is_destructive(current, job, group.name))
     since = FrozenDict({name: current.same_since.get(name, current.version) for name in same})
     return EMPTY if job.gang and len(since) < len(job.groups) else since
+
+
+def _resumed_index(current: Job, job: Job) -> int:
+    """Give the index of the run that a batch job goes on with, or 0 if it starts another."""
+    if job.type is not JobType.BATCH or job.stop or current.stop or current.status == "dead":
+        return 0
+    kept = (group.name for group in job.groups if current.group(group.name))
+    return 0 if any(is_destructive(current, job, name) for name in kept) else current.run_index
 
 
 def _has_succeeded_as(current: Job, gang: Job) -> bool:
@@ -169,12 +180,12 @@ def _add_spec(tx: WritableView, fixed: Job, present: JobRow | None) -> bytes:
 
 
 def save_job(
-    tx: WritableView, job: Job, source: JobSource | None = None, *, afresh: bool = False
+    tx: WritableView, job: Job, source: JobSource | None = None, rerun: Rerun = "changed"
 ) -> Job:
     """Store a new version, even if it equals the last. That cancels the last one's deployment."""
     row = JOB_ROWS.get(tx, key := job.key)
     current = row and marked(tx.spec(row.spec), row)
-    job = next_version(current, job, tx.index, tx.now, afresh=afresh)
+    job = next_version(current, job, tx.index, tx.now, rerun)
     outcome = outcome_on_saving(tx, job, current)
     _note_rewritten(tx, key)
     note_changed(tx, job, current)

@@ -23,7 +23,10 @@ _DROP = sa.delete(s.waits).where(among(s.waits.c.eval_id))
 _SAVE = s.upsert(s.waits), tuple(s.waits.c.keys())
 _ANY_BEHIND = sa.select(sa.exists().where(s.waits.c.seen_index < sa.bindparam("the_index")))
 _ARRIVAL = sa.select(s.evals.c.seq).where(s.evals.c.id == s.waits.c.eval_id).scalar_subquery()
-_ALL = sa.select(s.waits, _ARRIVAL)
+_ALL = sa.select(
+    *s.waits.c["eval_id", "priority", "create_index", "seen_index", "body"],
+    sa.case((s.waits.c.arrival > 0, s.waits.c.arrival), else_=_ARRIVAL),
+)
 _SOME = _ALL.where(among(s.waits.c.eval_id))
 
 
@@ -115,9 +118,16 @@ def save_waits(tx: WritableView, evaluations: Sequence[Evaluation], old: Collect
             note_capacity_events(tx, *capacity_events(tx, seen))
 
 
-def _row(each: Evaluation) -> tuple[str, int, int, int, bytes]:
+def _row(each: Evaluation) -> tuple[str, int, int, int, bytes, int]:
     body = pack_plain([wait.fields for wait in each.waits]) if each.waits else b""
-    return each.id, each.priority, each.create_index, each.snapshot_index, body
+    index, arrival = each.place_in_line or (each.create_index, 0)
+    return each.id, each.priority, index, each.snapshot_index, body, arrival
+
+
+def place_in_line(view: View, eval_id: str) -> tuple[int, ...]:
+    """Return the index and the arrival by which a blocked evaluation waits, if it does."""
+    own = next(iter(stored_waits(view, [eval_id])), None)
+    return (own.create_index, own.arrival) if own else ()
 
 
 def changed_waits(view: View, since: int) -> set[str]:

@@ -102,6 +102,8 @@ def test_a_job_whose_nodes_are_booting_does_fit(terms):
         assert rows["huge"][WHY].startswith("never fits")
         assert rows["huge"]["Expected start"] == "not expected"
         assert "never" not in str(cluster.explain("work"))
+        planned = cluster.plan(capacity.job("new", capacity.group(count=8), **terms))
+        assert planned.explanation.waiting.reason == "booting"
         reasons = {e.job_id: e.waiting.reason for e in cluster.queue_status()[0].jobs}
         assert reasons == ({"work": "booting", "huge": "never_fits"} if "queue" in terms else {})
 

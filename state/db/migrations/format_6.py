@@ -96,10 +96,11 @@ def _renew_waits(op: Operations) -> None:
             for name in ("priority", "create_index", "seen_index")
         ),
         sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("arrival", sa.BigInteger, nullable=False),
     )
     op.execute("""
         INSERT INTO steppe_waits
-        SELECT eval_id, priority, create_index, seen_index, '' FROM waits WHERE number = 0
+        SELECT eval_id, priority, create_index, seen_index, '', 0 FROM waits WHERE number = 0
     """)
     op.drop_table("waits")
     op.drop_table("openings")

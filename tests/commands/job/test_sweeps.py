@@ -1,6 +1,10 @@
 """`job retry`, `job hold`, `job release` and `alloc cancel`, and the elements in `job status`."""
 
+import attrs
 import pytest
+
+from steppe.control import Cluster
+from support.cluster import node
 
 NO_RETRIES = "reschedule {\nattempts = 0\nunlimited = false\n}"
 
@@ -85,6 +89,17 @@ def test_an_element_that_ran_out_of_time_is_not_shown_as_complete(wait, steppe):
     wait(minutes=2)
     steppe.ok("eval", "process")
     assert "timed out" in steppe.ok("job", "allocs", "brief")
+    titles, row = steppe.ok("job", "status", "brief").split("Groups\n")[1].splitlines()[:2]
+    assert (row[titles.index("Complete") :].split(), titles[-9:]) == (["0", "0", "1"], "Timed out")
+
+
+def test_an_evaluation_does_not_say_never_of_a_job_whose_node_is_starting(steppe):
+    with Cluster.open("steppe.db") as cluster:
+        cluster.register_nodes([attrs.evolve(node("large", memory=65_536), status="initializing")])
+    steppe.run("big", memory=30_000, job="gang {}", status=2)
+    (blocked,) = steppe.json("eval", "list", "--job", "big", "--status", "blocked")
+    assert "1 node that suits it is starting" in steppe.ok("eval", "status", blocked["ID"])
+    assert "is starting" in steppe.ok("job", "plan", "big.hcl", status=1)
 
 
 def test_a_service_has_no_elements(steppe):

@@ -145,6 +145,8 @@ def test_a_slow_element_fails_alone_and_is_not_rescheduled(cluster, sweep, advan
     assert (slow.client_status, slow.outcome, running(cluster)) == ("complete", "failed", [2])
     assert slow.client_description == "allocation exceeded max_run_duration"
     end(cluster, "complete", 2)
+    shown = cluster.job_summary("work")["main"].as_shown()
+    assert (shown["complete"], shown["timed_out"], shown["interrupted"]) == (2, 1, 0)
     assert (outcome(cluster), cluster.job("work").stop) == ("failed", False)
 
 
@@ -237,6 +239,71 @@ def test_only_queued_work_waits_again_after_a_drains_deadline(cluster, sweep):
     do(cluster, cluster.register_nodes, [node("b")])
     again = [(each.node_name, each.reschedule_events) for each in live(cluster, "work")]
     assert again == ([("b", ())] if spec.queue else [])
+
+
+# What has failed
+
+
+def test_a_change_in_place_leaves_failures_alone_until_a_retry(cluster, sweep, advance):
+    run(cluster, sweep(30, most=4, limit=HOUR))
+    end(cluster, "failed", 0, 1)
+    advance(cluster, hours=1)
+    confirm(cluster)
+    assert (running(cluster), counts(cluster).failed_indexes) == ([6, 7, 8, 9], "0-5")
+    for change in ({"priority": 70}, {"limit": 2 * HOUR}, {"run_once": True}):
+        run(cluster, sweep(11, **change))
+        cluster.collect_garbage(force=True)
+        assert (running(cluster), counts(cluster).failed_indexes) == ([6, 7, 8, 9], "0-5")
+    end(cluster, "complete", 6, 7, 8, 9)
+    end(cluster, "complete", 10)
+    assert (outcome(cluster), len(cluster.allocations("work"))) == ("failed", 11)
+    do(cluster, cluster.retry_job, "work")
+    assert running(cluster) == [0, 1, 2, 3]
+
+
+def test_a_change_in_place_keeps_a_failures_delay_and_its_attempts(cluster, sweep, advance):
+    run(cluster, sweep(2, retries=1))
+    end(cluster, "failed", 0)
+    run(cluster, sweep(2, retries=1, priority=70))
+    assert (running(cluster), counts(cluster)) == ([1], ElementCounts(waiting=1, running=1))
+    advance(cluster, hours=1)
+    assert running(cluster) == [0, 1]
+    run(cluster, sweep(2, retries=1, priority=80))
+    end(cluster, "failed", 0)
+    advance(cluster, hours=2)
+    assert (running(cluster), counts(cluster).failed_indexes) == ([1], "0")
+
+
+def test_a_new_version_of_a_job_that_has_ended_runs_its_failures_again(cluster, sweep):
+    run(cluster, sweep(2))
+    end(cluster, "complete", 0)
+    end(cluster, "failed", 1)
+    run(cluster, sweep(2, priority=70))
+    assert running(cluster) == [1]
+
+
+# Its place in line
+
+
+@pytest.mark.parametrize(
+    ("change", "first"), [({"limit": HOUR}, "work"), ({"config": {"image": 2}}, "zebra")]
+)
+def test_only_a_change_in_place_keeps_a_jobs_place_in_line(cluster, sweep, change, first):
+    run(cluster, sweep(4, "full"))
+    run(cluster, sweep(1), sweep(1, "zebra"))
+    run(cluster, sweep(1, **change))
+    run(cluster, sweep(2, **change))
+    end(cluster, "complete", 0, name="full")
+    assert [name for name in ("work", "zebra") if running(cluster, name)] == [first]
+
+
+def test_an_element_that_is_rescheduled_costs_its_job_no_place(cluster, sweep, advance):
+    run(cluster, sweep(9, retries=1))
+    run(cluster, sweep(1, "later"))
+    end(cluster, "failed", 0)
+    advance(cluster, hours=1)
+    end(cluster, "complete", 1)
+    assert (len(running(cluster)), running(cluster, "later")) == (4, [])
 
 
 # Retry and cancel
