@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ...scheduler.placement.reasons import changes_nothing
 from ...scheduler.plan.overlay import MOST_JOBS, Overlay, changes_stored, is_playing
 from ...scheduler.queues.cycle import QueueOutcome, QueueTerms, serve_queues
+from ...scheduler.state import State
 from ...state.columns.fleet import Fleet
 from ...state.columns.waits import WaitColumns
 from ...state.snapshot import Snapshot
@@ -155,7 +156,7 @@ def _plan_unqueued(
 
 
 def _in_turn_of(
-    snapshot: Snapshot, blocked: BlockedEval, pending: Mapping[JobKey, Evaluation]
+    snapshot: State, blocked: BlockedEval, pending: Mapping[JobKey, Evaluation]
 ) -> Evaluation | None:
     """Choose what runs in a blocked evaluation's turn. It gives way to a pending one of its job."""
     woken = snapshot.evaluation(blocked.id)

@@ -1,12 +1,13 @@
 """Counting a batch job's elements by how they stand."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from itertools import groupby
+from operator import itemgetter
 
 from ...state.snapshot import Snapshot
-from ...state.tables.outcomes import ElementEnding, element_endings
+from ...state.tables.outcomes import AttemptState, Element, ElementEnding, element_endings
 from ...state.tables.versions import find_version
 from ...structs import Conflict, Job, Outcome
 from ...structs.alloc import name_index
@@ -32,26 +33,35 @@ def count_elements(view: Snapshot, job: Job, now: datetime) -> dict[str, Element
     is_over = job.stop or job.status is JobStatus.DEAD
     stopped = job.stop and job.gang and find_version(view, job, job.version - 1)
     endings = element_endings(view, stopped or job)  # no version of a gang inherits part of it
-    waiting = set() if is_over else _to_run_again(view, job, endings.values(), now)
+    unsuccessful = {key: each for key, each in endings.items() if each[0].outcome in _UNSUCCESSFUL}
+    for key in [] if is_over else [*_to_run_again(view, job, unsuccessful, now)]:
+        del endings[key], unsuccessful[key]
     counts: defaultdict[str, Counter[Outcome | None]] = defaultdict(Counter)
+    for state, number in Counter(map(itemgetter(0), endings.values())).items():
+        counts[state.group][state.outcome] += number
     failed: defaultdict[str, list[int]] = defaultdict(list)
-    for (group, name, _), (outcome, seq) in endings.items():
-        if seq not in waiting:
-            counts[group][outcome] += 1
-            if outcome is Outcome.FAILED:
-                failed[group].append(name_index(name))
+    for (group, name, _), (state, _) in unsuccessful.items():
+        if state.outcome is Outcome.FAILED:
+            failed[group].append(name_index(name))
     return {g.name: _counts(g.count, counts[g.name], failed[g.name], is_over) for g in job.groups}
 
 
 def _to_run_again(
-    view: Snapshot, job: Job, endings: Iterable[ElementEnding], now: datetime
-) -> set[int]:
-    rows = view.rows_by_seq([seq for outcome, seq in endings if outcome in _UNSUCCESSFUL])
-    if not rows:
-        return set()
-    from ...scheduler.reconcile.roles import runs_again  # slow, and most reads do without it
+    view: Snapshot, job: Job, endings: Mapping[Element, ElementEnding], now: datetime
+) -> Iterator[Element]:
+    """Yield those that will get a successor. Mostly, one speaks for all that are in its state."""
+    by_state: defaultdict[AttemptState, dict[int, Element]] = defaultdict(dict)
+    for element, (state, seq) in endings.items():
+        by_state[state][seq] = element
+    for alike in by_state.values():
+        from ...scheduler.reconcile import roles  # slow, and most reads do without it
 
-    return {row.seq for row in rows if runs_again(row, job, now)}
+        (first,) = view.rows_by_seq([min(alike)])
+        if (verdict := roles.runs_again(first, job)) is None:
+            rows = view.rows_by_seq(alike)
+            yield from (alike[row.seq] for row in rows if roles.has_attempts_left(row, job, now))
+        elif verdict:
+            yield from alike.values()
 
 
 def _counts(

@@ -175,11 +175,15 @@ def failed_role(row: AllocRow, job: Job, now: datetime, alarms: Mapping[str, dat
     return DELAYED if alarm and alarm <= retry.due else UNSETTLED
 
 
-def runs_again(row: AllocRow, job: Job, now: datetime) -> bool:
-    """Say whether an element's last allocation, which has ended, will get a successor."""
-    role, group = ended_role(row, job, UpdateKinds(job)), job.group(row.group)
+def runs_again(alloc: Stored, job: Job) -> bool | None:
+    """Say whether an element's last allocation gets a successor; None if it `has_attempts_left`."""
+    role, group = ended_role(alloc, job, UpdateKinds(job)), job.group(alloc.group)
     if role is not UNSETTLED:
         return role not in (FINISHED, SPENT)
-    if not (group and group.reschedule and group.reschedule.enabled):
-        return False  # without decoding it
-    return next_retry(row.full, group.reschedule, failure_time(row.full, now)) is not None
+    return None if group and group.reschedule and group.reschedule.enabled else False
+
+
+def has_attempts_left(row: AllocRow, job: Job, now: datetime) -> bool:
+    """Say whether its group's policy reschedules a failed allocation."""
+    policy = group.reschedule if (group := job.group(row.group)) else None
+    return next_retry(row.full, policy, failure_time(row.full, now)) is not None

@@ -5,17 +5,18 @@ A job's allocations are read once, as it ends. Its row keeps the outcome, which 
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from functools import cache
+from collections.abc import Collection, Iterable
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
+import attrs
 import sqlalchemy as sa
 
 from ...structs import Job
 from ...structs.alloc import name_index, outcome_of
 from ...structs.job import Outcome
 from ..db import schema as s
-from ..db.link import among, matching
+from ..db.link import Row, among, matching
 from ..view import View, WritableView
 from .alloc_reads import ALLOC_IDS, SELECT_ALLOCS, JobKey, alloc_rows, job_rows
 from .jobs import JOB_ROWS, save_rows
@@ -23,26 +24,26 @@ from .rows import CANCELLED, INTERRUPTED, OVERRAN, REPLACED, TIMED_OUT, AllocRow
 
 Element = tuple[str, str, str]
 """One place in a job: a group, an allocation's name and, in a sysbatch job, a node's ID."""
-ElementEnding = tuple[Outcome | None, int]
-"""An element's outcome, or None while it is live, and the row number of that allocation."""
 
 
-class _Attempt(NamedTuple):
-    """The columns of an allocation that say how it ended."""
+@attrs.frozen(eq=False)
+class AttemptState:
+    """What many of a job's allocations have in common, and what that says of their elements."""
 
-    seq: int
-    spec: bytes
-    task_group: str
-    name: str
-    node_id: str
-    desired_status: str
-    client_status: str
-    flags: int
+    group: str
+    outcome: Outcome | None
+    """None while they are live."""
+    end: float
+    """None of them counts from this index on."""
 
 
-_ATTEMPTS = sa.select(*s.allocs.c[_Attempt._fields]).where(
+ElementEnding = tuple[AttemptState, int]
+"""The state and the row number of the allocation that decides an element."""
+_STATE = "spec", "task_group", "desired_status", "client_status", "flags"
+_ATTEMPTS = sa.select(*s.allocs.c["seq", "name", "node_id", *_STATE]).where(
     matching(s.allocs, "namespace", "job_id")
 )
+_COLUMNS_OF = attrgetter("seq", "name", "node_id", "spec", "group", *_STATE[2:])
 _CANCELLED = SELECT_ALLOCS.where(
     matching(s.allocs, "namespace", "job_id"), s.allocs.c.flags.bitwise_and(CANCELLED) != 0
 )
@@ -57,43 +58,37 @@ def element_endings(view: View, job: Job) -> dict[Element, ElementEnding]:
     Those that have never been placed are left out.
     """
     found: dict[Element, ElementEnding] = {}
-    per_node, final = job.type.on_every_node, set[Element]()
-    judged = cache(_judged)
-    for seq, _, group, name, node_id, desired, client, flags in _attempts_that_count(view, job):
-        if (element := (group, name, node_id if per_node else "")) not in final:
-            found[element] = (outcome := judged(desired, client, flags)), seq
-            if outcome is Outcome.SUCCEEDED:
-                final.add(element)
+    states: dict[Row, AttemptState] = {}
+    per_node, succeeded = job.type.on_every_node, Outcome.SUCCEEDED
+    for row in _attempts(view, job.key):
+        if (state := states.get(row[3:])) is None:
+            state = states[row[3:]] = _judged(job, view.spec(row[3]), *row[4:])
+        if name_index(row[1]) < state.end:
+            earlier = found.get(element := (state.group, row[1], row[2] if per_node else ""))
+            if not (earlier and earlier[0].outcome is succeeded):
+                found[element] = state, row[0]
     return found
 
 
-def _judged(desired: str, client: str, flags: int) -> Outcome | None:
+def _judged(
+    job: Job, version: Job, group: str, desired: str, client: str, flags: int
+) -> AttemptState:
     too_slow = bool(flags & (OVERRAN | TIMED_OUT))
-    return outcome_of(desired, client, bool(flags & INTERRUPTED), too_slow)
-
-
-def _attempts_that_count(view: View, job: Job) -> Iterator[_Attempt]:
-    """Oldest first."""
-    attempts = _attempts(view, job.key)
-    versions = view.specs({each.spec for each in attempts})
+    outcome = outcome_of(desired, client, bool(flags & INTERRUPTED), too_slow)
     if job.type.on_every_node:
-        return (each for each in attempts if _counts_on_node(job, versions[each.spec], each))
-
-    @cache
-    def end(spec: bytes, name: str) -> float:
-        """No index from here on counts. A gang's members need not have the lowest."""
-        if not ((group := job.group(name)) and job.inherits(versions[spec], name)):
-            return 0
-        return math.inf if job.gang else group.count
-
-    return (each for each in attempts if name_index(each.name) < end(each.spec, each.task_group))
+        end = math.inf if _counts_on_node(job, version, desired, flags) else 0
+    elif (own := job.group(group)) and job.inherits(version, group):
+        end = math.inf if job.gang else own.count  # a gang's members need not have the lowest
+    else:
+        end = 0
+    return AttemptState(group, outcome, end)
 
 
-def _counts_on_node(job: Job, version: Job, attempt: _Attempt) -> bool:
+def _counts_on_node(job: Job, version: Job, desired: str, flags: int) -> bool:
     """A sysbatch job is done with a node until a version stops what ran there."""
     is_present = version.job_modify_index == job.job_modify_index
-    stands = version.create_index == job.create_index and attempt.desired_status == "run"
-    return (is_present or stands) and not attempt.flags & REPLACED
+    stands = version.create_index == job.create_index and desired == "run"
+    return (is_present or stands) and not flags & REPLACED
 
 
 def cancelled_rows(view: View, key: JobKey) -> list[AllocRow]:
@@ -101,21 +96,16 @@ def cancelled_rows(view: View, key: JobKey) -> list[AllocRow]:
     return alloc_rows(view, view.link.rows(_CANCELLED, namespace=key[0], job_id=key[1]))
 
 
-def _attempts(view: View, key: JobKey) -> list[_Attempt]:
+def _attempts(view: View, key: JobKey) -> list[Row]:
+    """Oldest first."""
     if key not in ALLOC_IDS.entries(view):
-        rows = view.link.rows(_ATTEMPTS, namespace=key[0], job_id=key[1])
-        return sorted(map(_Attempt._make, rows))
-    return [
-        _Attempt(
-            r.seq, r.spec, r.group, r.name, r.node_id, r.desired_status, r.client_status, r.flags
-        )
-        for r in job_rows(view, key)
-    ]
+        return sorted(view.link.rows(_ATTEMPTS, namespace=key[0], job_id=key[1]), key=itemgetter(0))
+    return [*map(_COLUMNS_OF, job_rows(view, key))]
 
 
 def job_outcome(view: View, job: Job) -> Outcome:
     """Judge a version that is not stopped, as if nothing more of it would run."""
-    ended = {element: own for element, (own, _) in element_endings(view, job).items()}
+    ended = {element: own.outcome for element, (own, _) in element_endings(view, job).items()}
     if job.type.on_every_node:
         ran_nowhere = not ended and any(group.count for group in job.groups)
         return Outcome.FAILED if ran_nowhere else _worst(ended.values())
