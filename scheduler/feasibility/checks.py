@@ -11,7 +11,7 @@ import numpy as np
 import re2
 
 from ...state.columns.fleet import Fleet, Floats, Mask, per_fleet, per_row
-from ...structs import Constraint, DeviceRequest, Job, Node
+from ...structs import Constraint, DeviceRequest, Job, Node, TaskGroup
 from ...structs.blocks.features import features_of
 from ...structs.caches import cached
 from ...structs.frozen import EMPTY, FrozenDict
@@ -125,6 +125,27 @@ def _candidates(
     verdicts = [*located(fleet, pool, globs), readiness(fleet)]
     rows = passing(fleet.everywhere, verdicts)
     return verdicts, Sieve.of(rows), FrozenDict(fleet.field("datacenter").tally(rows))
+
+
+class NodeTerms(NamedTuple):
+    """The commonest of a group's rules about nodes. They bound its choice at little cost."""
+
+    pool: str
+    datacenters: Sequence[str]
+    constraints: Sequence[Constraint]
+    devices_by_task: Sequence[Sequence[DeviceRequest]]
+
+    @classmethod
+    def of(cls, job: Job, group: TaskGroup) -> "NodeTerms":
+        rules = [rule for each in (job, group, *group.tasks) for rule in each.constraints]
+        devices = [task.resources.devices for task in group.tasks]
+        return cls(job.node_pool, job.datacenters, (*rules,), (*devices,))
+
+
+def meeting(fleet: Fleet, terms: NodeTerms) -> Mask:
+    """Mark the nodes that meet some terms."""
+    verdicts = [*located(fleet, *terms[:2]), *_constraints(fleet, terms.constraints)]
+    return passing(fleet.everywhere, [*verdicts, *_devices(fleet, terms.devices_by_task)])
 
 
 def _constraints(fleet: Fleet, rules: Sequence[Constraint]) -> list[Verdict]:

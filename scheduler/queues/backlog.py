@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache, partial
 from itertools import pairwise
 from operator import add, attrgetter
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from ...state.columns.fleet import Fleet, Ints, Mask
+from ...state.columns.fleet import NO_LIMIT, Fleet, Ints, Mask
 from ...state.tables.queued import Backoff
 from ...state.tables.waiting import CapacityEvents
 from ...state.times import to_column
@@ -30,15 +30,15 @@ from .shapes import Members, UnitShape, UnitShapes, parts_of
 ARRIVED, SINCE = 0, 1
 """The index of its evaluation, or 0 once that is blocked, and when the job began to wait."""
 QUEUE, SHAPE, PRIORITY, NON_PREEMPTIBLE, REPLACES, MEMBERS = range(2, 8)
-BARRED_INDEX, BARRED_UNTIL, RESTS_UNTIL = range(8, 11)
-IS_MEASURED, CHARGE, DEMAND = 11, slice(12, 15), slice(15, 18)
+BARRED_INDEX, BARRED_UNTIL, RESTS_UNTIL, TIME_LIMIT = range(8, 12)
+IS_MEASURED, CHARGE, DEMAND = 12, slice(13, 16), slice(16, 19)
 """The charges are of one unit, and of all that its job lacks of the kind."""
-NEED = slice(18, 18 + AMOUNTS)
+NEED = slice(19, 19 + AMOUNTS)
 """The least that any member takes of a node."""
-COULD_FIT, INTRICATE, TOLD, CONFIRMED, FICKLE, UNRESERVABLE_UNTIL = range(24, 30)
+COULD_FIT, INTRICATE, TOLD, CONFIRMED, FICKLE, UNRESERVABLE_UNTIL = range(25, 31)
 """`TOLD` is the sieve's summary when its reason was last worked out, and `CONFIRMED` is when."""
 MEASURED = slice(IS_MEASURED, INTRICATE + 1)
-OUTLOOK, RETRY_AT = slice(30, 35), slice(35, 40)
+OUTLOOK, RETRY_AT = slice(31, 36), slice(36, 41)
 """For each action, what is known of the unit's chances, and till when that is not questioned."""
 NODES = slice(RETRY_AT.stop, None)
 """The shape's, as words."""
@@ -46,6 +46,7 @@ NODES = slice(RETRY_AT.stop, None)
 _OUTDATED = -1
 """In `IS_MEASURED`: its figures are from before its shape was outdated."""
 _ORDER = attrgetter("order")
+_TICK = timedelta(microseconds=1)
 
 
 @attrs.define(eq=False)
@@ -156,7 +157,8 @@ class PoolBacklog:
         terms = queue, shape.number, job.priority, not job.evictable, shape.replaces
         times = (to_column(t) if t else 0 for t in (backoff.barred_until, backoff.rests_until))
         size = sum([n for _, n in members])
-        self.units.add(unit, (0, 0, *terms, size, backoff.barred_index, *times))
+        limit = min(span // _TICK, NO_LIMIT) if (span := job.longest_time_limit) else NO_LIMIT
+        self.units.add(unit, (0, 0, *terms, size, backoff.barred_index, *times, limit))
         self._ranked.insert(rank := self._rank(unit), unit)
         self._positions.insert(rank, unit.at)
         return unit
@@ -229,11 +231,11 @@ class PoolBacklog:
         return dict(zip(self.queues, map(Charge._make, sums.T.tolist()), strict=True))
 
     def at_least(self, unit: PendingUnit, sign: int = 1) -> Mask:
-        """Mark the units of its shape that are no smaller, or with `sign` -1, no larger."""
-        values = self.units.values
-        needs, own = values[NEED], values[NEED, unit.at, None]
-        within = needs >= own if sign > 0 else needs <= own
-        return within.all(axis=0) & (values[SHAPE] == unit.shape.number)
+        """Mark its shape's units that are no smaller or shorter, or with `sign` -1, the reverse."""
+        values, within = self.units.values, np.greater_equal if sign > 0 else np.less_equal
+        by_size = within(values[NEED], values[NEED, unit.at, None]).all(axis=0)
+        by_time = within(values[TIME_LIMIT], values[TIME_LIMIT, unit.at])
+        return by_size & by_time & (values[SHAPE] == unit.shape.number)
 
     # Measuring
 

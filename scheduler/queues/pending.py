@@ -13,6 +13,7 @@ from ...structs.frozen import EMPTY
 from ...structs.neighbours import has_job_rules
 from ...structs.queues import Reservation
 from ..feasibility.barriers import RuleForm, forms_in_force
+from ..feasibility.windows import has_windows
 from ..interface import Context
 from ..placement.throttle import why_held
 from ..reconcile.gangs import CORE
@@ -69,6 +70,7 @@ class PendingQueue:
             context.foreign,
             context.order,
             self._forms,
+            has_windows(view.fleet),
         )
         if terms != self._terms or self._index < view.trimmed_index:
             self._clear()

@@ -23,6 +23,7 @@ from ..feasibility.result import FilterResult
 from ..feasibility.stack import Stack
 from ..feasibility.wait_rules import NOWHERE, compile_rules, node_rules, pack_rules
 from ..feasibility.waits import wait_of
+from ..feasibility.windows import has_windows
 from ..interface import Context
 from ..placement.placer import Part, could_ever_fit
 from ..plan.builder import PlanBuilder
@@ -62,6 +63,13 @@ def _barriers(job: Job, groups: Sequence[TaskGroup], forms: Collection[RuleForm]
 def _without_size(group: TaskGroup) -> TaskGroup:
     tasks = (amended(t, resources=amended(t.resources, cpu=0, memory=0)) for t in group.tasks)
     return amended(group, tasks=tuple(tasks), disk=_NO_DISK)
+
+
+def _key_of(job: Job, group: TaskGroup, *, is_timed: bool) -> Hashable:
+    """Unless it `is_timed`, the time limit is left out, and counts as a part of the size."""
+    if not is_timed and job.time_limit(group.name):
+        job, group = amended(job, max_runtime=None), amended(group, max_run_duration=None)
+    return fit_key(job, group, precedence=True)
 
 
 def parts_of(context: Context, job: Job, evaluation: Evaluation, members: Members) -> list[Part]:
@@ -188,7 +196,8 @@ class UnitShapes:
         barriers = _barriers(job, groups, self._forms)
         if not (alone or _is_tied(job, groups)):
             groups = groups if groups[1:] else [_without_size(groups[0])]
-            key = *members, *(fit_key(job, group, precedence=True) for group in groups)
+            is_timed = has_windows(self._fleet)  # they close nodes to some limits only
+            key = *members, *(_key_of(job, group, is_timed=is_timed) for group in groups)
             key += tuple(barriers)
         if (shape := self._in_use.get(key)) is None:
             shape = self._in_use[key] = self._idle.get(key) or UnitShape(key, number, job, barriers)

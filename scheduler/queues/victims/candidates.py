@@ -9,32 +9,38 @@ from operator import attrgetter
 
 import numpy as np
 
-from ....state.columns.fleet import NO_LIMIT, Fleet, Ints
+from ....state.columns.fleet import NO_LIMIT, Fleet, Ints, per_fleet
 from ....state.tables import queued
 from ....state.tables.alloc_reads import JobKey
 from ....state.tables.rows import BACKFILL, RESIZED, AllocRow
 from ....state.times import to_column
+from ....structs import TaskGroup
 from ....structs.limits import WHOLE_DEVICE
 from ....structs.resources import Charge, gpus_by_model
 from ....structs.settings import is_for_gpus
+from ...feasibility.checks import NodeTerms, meeting
 from ...reconcile.gangs import ruling_version, split_gang
 from ...resources.ask import shape_of
 from ...state import State
-from ..columns import AMOUNTS, ItemColumns
+from ..columns import AMOUNTS, ItemColumns, as_words
 
 _ORDER = attrgetter("order")
 _MOST_STALE = 20_000
-NODE, QUEUE, PRIORITY, STARTED, ENDS, IS_BACKFILL = range(6)
-"""The columns of the running allocations. A gang's extras, which nothing protects, started at 0."""
-FREES, NEEDS = slice(6, 6 + AMOUNTS), slice(6 + AMOUNTS, 6 + 2 * AMOUNTS)
+NODE, QUEUE, PRIORITY, STARTED, ENDS, IS_BACKFILL, TERMS = range(7)
+"""The columns of the running allocations. A gang's extras, which nothing protects, started at 0.
+
+`TERMS` is the hash of its `NodeTerms`.
+"""
+FREES, NEEDS = slice(7, 7 + AMOUNTS), slice(7 + AMOUNTS, 7 + 2 * AMOUNTS)
 """The most that it gives up on its node, and the least that it would take of another."""
 
 
 class Piece:
     """One allocation of a candidate, in the columns."""
 
-    __slots__ = ("at",)
+    __slots__ = ("at", "terms")
     at: int
+    terms: NodeTerms
 
 
 class VictimCandidate:
@@ -99,10 +105,9 @@ def stays_put(row: AllocRow) -> bool:
     return row.job.run_once or bool(row.flags & RESIZED)
 
 
-def _amounts(row: AllocRow) -> tuple[int, ...]:
+def _amounts(row: AllocRow, group: TaskGroup) -> tuple[int, ...]:
     """What it frees and needs. Whole cores, and some shares of a card, cost less on other nodes."""
-    (cpu, memory, gpu), group = row.charge, row.job.group(row.group)
-    assert group is not None
+    cpu, memory, gpu = row.charge
     wants, disk = [task.resources for task in group.tasks], group.disk.size
     asks = [each for own in wants for each in own.devices if is_for_gpus(each.name)]
     cards = sum([each.count for each in asks])
@@ -117,6 +122,11 @@ def _amounts(row: AllocRow) -> tuple[int, ...]:
         least // (cards or 1),
     )
     return cpu, memory, gpu, disk, 1, gpu, *needs
+
+
+@per_fleet
+def _suited(fleet: Fleet, terms: NodeTerms) -> Ints:
+    return as_words(meeting(fleet, terms))
 
 
 class VictimCandidates:
@@ -146,6 +156,12 @@ class VictimCandidates:
             rows = [fleet.rows.get(each, len(fleet)) for each in self._nodes]
             self._rows = fleet, np.array(rows, np.int64)
         return self._rows[1][self.pieces.values[NODE]]
+
+    def suited_nodes(self, fleet: Fleet, positions: Ints) -> Ints:
+        """Return, as words, the nodes that meet the terms of each of some pieces."""
+        _, first, kinds = np.unique(self.pieces.values[TERMS, positions], True, True)
+        terms = (self.pieces.items[at].terms for at in positions[first].tolist())
+        return np.array([_suited(fleet, each) for each in terms]).T[:, kinds]
 
     def catch_up(self, view: State) -> None:
         """Note which jobs have changed. `refresh` reads them."""
@@ -195,7 +211,10 @@ class VictimCandidates:
         terms += 0 if candidate.extra else started, min(ends, NO_LIMIT), candidate in self.backfill
         for piece, row in zip(candidate.pieces, candidate.rows, strict=True):
             node = self._nodes.setdefault(row.node_id, len(self._nodes))
-            self.pieces.add(piece, (node, *terms, *_amounts(row)))
+            group = row.job.group(row.group)
+            assert group is not None
+            piece.terms = NodeTerms.of(row.job, group)
+            self.pieces.add(piece, (node, *terms, hash(piece.terms), *_amounts(row, group)))
 
     def _remove(self, candidate: VictimCandidate) -> None:
         listed, charges = self.by_queue[candidate.job.queue], self._charges[candidate.job.queue]

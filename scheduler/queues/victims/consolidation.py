@@ -141,7 +141,7 @@ class Consolidation(PoolVictims):
         return super().eligible() & self._homes
 
     def _have_homes(self, table: NodeTable) -> Mask:
-        """Mark the running allocations for which another node has the amounts free.
+        """Mark the running allocations for which another node that suits has the amounts free.
 
         One with a part of a card may also move to another card of its own node.
         """
@@ -152,7 +152,11 @@ class Consolidation(PoolVictims):
         frees = candidates.pieces.values[FREES]
         is_whole = (needs[-1] % WHOLE_DEVICE == 0) & (frees[2] == needs[2])
         own = np.where(is_whole, candidates.node_rows(table.fleet), -1)
-        return have_room(needs, room, but=own)
+        homes = have_room(needs, room, but=own)
+        if len(some := np.flatnonzero(homes)):
+            suited = candidates.suited_nodes(table.fleet, some)
+            homes[some] = have_room(needs[:, some], room, allowed=suited, but=own[some])
+        return homes
 
     def _spares_quotas(self, loss: Loss) -> bool:
         """Whether it moves only borrowed work, or else the claimant is within its own quota.

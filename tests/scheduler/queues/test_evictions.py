@@ -8,7 +8,15 @@ import attrs
 import pytest
 
 from steppe.scheduler.queues import outlook
-from steppe.structs import NEVER, Allotment, Constraint, DisconnectStrategy, Queue, TopologyRule
+from steppe.structs import (
+    NEVER,
+    Allotment,
+    Constraint,
+    DisconnectStrategy,
+    Proximity,
+    Queue,
+    TopologyRule,
+)
 from support.cluster import commit, live, placed, planned, report, run
 from support.queues import (
     FABRIC,
@@ -25,6 +33,7 @@ from support.queues import (
 )
 
 TEN_MINUTES = timedelta(minutes=10)
+SMALL = {"size": "small"}
 
 
 def on(name):
@@ -296,7 +305,7 @@ def scatter(cluster, **fields):
     for name, where in (("one", "n1"), ("two", "n2"), ("three", "n2")):
         for each in ("n1", "n2"):
             cluster.set_node_eligibility(each, each == where)
-        run(cluster, task(name, "a", priority=90))
+        run(cluster, task(name, "a", priority=90, meta=SMALL))
     cluster.set_node_eligibility("n1", True)
     cluster.settle()
 
@@ -341,9 +350,19 @@ def test_the_quota_is_not_blamed_if_no_move_would_help(cluster):
     assert waiting(cluster, "big").reason == "no_victims"
 
 
+def test_consolidation_spends_no_round_on_work_that_no_other_node_suits(cluster):
+    add_nodes(cluster, *[2] * 12)
+    cluster.apply_queues([queue("a"), queue("b", 2)])
+    run(cluster, *(task(f"j{n}", "a", constraints=on(f"n{n}")) for n in range(1, 13)))
+    run(cluster, task("j12", "a"))
+    run(cluster, task("big", "b", 2))
+    assert (placed(cluster, "big"), evicted(cluster)) == ({"n12": 1}, {"j12": 1})
+    assert cluster.allocations("j12")[0].eviction_cause == "consolidation"
+
+
 def test_consolidation_passes_over_what_has_no_other_home(cluster):
     scatter(cluster)
-    run(cluster, task("one", "a", priority=90, constraints=on("n1")))
+    run(cluster, task("one", "a", priority=90, meta=SMALL, constraints=on("n1")))
     run(cluster, task("big", "b", 4))
     assert (placed(cluster, "big"), evicted(cluster)) == ({"n2": 1}, {"two": 1, "three": 1})
 
@@ -365,10 +384,9 @@ def test_a_unit_rests_from_moves_only_where_many_searches_have_failed(
 ):
     monkeypatch.setattr(outlook, "_MOST_WASTE", most_waste)
     scatter(cluster)
-    for name, where in (("one", "n1"), ("two", "n2")):
-        run(cluster, task(name, "a", priority=90, constraints=on(where)))
-    run(cluster, task("big", "b", 4))
-    run(cluster, task("one", "a", priority=90))
+    run(cluster, task("one", "a", priority=90, meta=SMALL, apart=[Proximity(jobs=SMALL)]))
+    run(cluster, task("big", "b", 4))  # only a search finds that this rule allows no move
+    run(cluster, task("one", "a", priority=90, meta=SMALL))
     assert counts(cluster, "big") == [at_once]
     advance(cluster, minutes=1)
     assert counts(cluster, "big") == [1]

@@ -81,6 +81,12 @@ def test_who_may_start_on_a_reserved_node(reserved, spec, outcome):
     assert found == outcome
 
 
+def test_a_job_that_would_end_in_time_is_tried_though_its_longer_equal_has_failed(reserved):
+    limits = {"slow": 2 * HOUR, "quick": 30 * MINUTE}
+    run(reserved, *(task(k, "a", preemptible=False, max_runtime=v) for k, v in limits.items()))
+    assert counts(reserved, "slow", "quick") == [0, 1]
+
+
 def test_a_guest_goes_as_soon_as_that_lets_the_holder_start(reserved, advance):
     reserved.apply_queues([queue("b", 1, reclaim_min_runtime=HOUR, preempt_min_runtime=HOUR)])
     run(reserved, task("guest", "b"))
