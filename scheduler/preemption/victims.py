@@ -42,6 +42,12 @@ class Eviction(NamedTuple):
     """The use that the bin-pack term sees: those evicted for cpu, memory or disk still count."""
 
 
+def pace_of(row: AllocRow) -> int:
+    """Say how many of an allocation's group may migrate at once, or 0 if that has no limit."""
+    group = row.job.group(row.group)
+    return group.migrate.max_parallel if group and group.migrate else 0
+
+
 def find_victims(
     ask: Ask,
     node: Node,
@@ -144,8 +150,7 @@ class _Search:
     def _penalty(self, row: AllocRow) -> int:
         """Spare a group that has already lost as many as it may migrate at once."""
         lost = self._preempted.get((*row.job.key, row.group))
-        group = row.job.group(row.group) if lost else None
-        allowed = group.migrate.max_parallel if group and group.migrate else 0
+        allowed = pace_of(row) if lost else 0
         return _PENALTY * (lost + 1 - allowed) if lost and 0 < allowed <= lost else 0
 
     def free_items(self) -> bool:

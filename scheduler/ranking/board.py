@@ -77,6 +77,10 @@ class Board:
     def rescore(self, row: int, salt: int = 0) -> Fit | None:
         return self.note(row, self._refit(row, salt))
 
+    def chosen(self, row: int, salt: int) -> Fit | None:
+        """Return the fit to take on a node."""
+        return self.rescore(row, salt)
+
     def note(self, row: int, fit: Fit | None) -> Fit | None:
         self.fits[row] = fit
         self._mean[row] = fit.scores[SCORE] if fit else CLOSED

@@ -10,6 +10,7 @@ from ..feasibility.stack import Stack
 from ..interface import Score
 from ..plan.builder import PlanBuilder
 from ..preemption.survey import Survey
+from ..preemption.victims import pace_of
 from .board import CLOSED, Board, Extras
 from .node_fit import Fit, NodeFitter
 
@@ -26,6 +27,7 @@ class EvictionBoard(Board):
         used = stack.allowed & (booked[ALLOCS] + releasing[ALLOCS] > 0)
         self._unread = large_enough(stack.ask, builder.fleet, used) & found.outranks_any
         self._fitter, self._found, self._page = fitter, found, 1
+        self._is_local = not (stack.ask.ports or stack.neighbourhood or stack.ask.job.gang)
         self._preempted = dict(builder.preempted)
         """A node is first scored as it would have been now, however late it is read."""
         ceilings = fitter.ceilings(self._unread, found.lowest_priority)
@@ -40,6 +42,11 @@ class EvictionBoard(Board):
 
     def rescore(self, row: int, salt: int = 0) -> Fit | None:
         return self.note(row, self.fit(row, salt))
+
+    def chosen(self, row: int, salt: int) -> Fit | None:
+        """The first search stands, unless victims that were taken elsewhere bear on it."""
+        stands = self._is_local and not any(map(pace_of, self._found.outranked.get(row, ())))
+        return (stands and self.fits.get(row)) or self.rescore(row, salt)
 
     def fit(self, row: int, salt: int) -> Fit | None:
         """Fit it on one node as the plan now stands, and leave that node's score as it is."""

@@ -113,7 +113,7 @@ class Ranking:
         if not (passes[row] and self._allowed[row]):
             return None
         if board is not self._free:
-            fit = board.rescore(row, salt)  # its victims depend on those taken elsewhere
+            fit = board.chosen(row, salt)
         elif board.is_open(row):
             scored = board.fits.get(row) or board.note(row, self._fitter.as_first_scored(row))
             fit = (scored and self._fitter.granted(scored, salt)) or board.note(row, None)
