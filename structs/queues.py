@@ -25,7 +25,7 @@ def _amount(amount: int) -> str | None:
 
 
 @json_form(unknown=UnknownKeys.FORBIDDEN)
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, cache_hash=True)
 class Allotment:
     """A queue's terms for one resource."""
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from operator import mul
+from functools import lru_cache
+from operator import attrgetter, mul, or_
 from typing import Any
 
 from ...structs import UNLIMITED, Allotment, Queue, Waiting
@@ -20,6 +21,13 @@ def _bounds(amounts: Iterable[int]) -> Bounds:
     return [math.inf if amount == UNLIMITED else amount * unit for amount, unit in pairs]
 
 
+@lru_cache(4096)
+def _terms(allotments: Sequence[Allotment]) -> tuple[Bounds, Bounds, Sequence[bool]]:
+    """Give a queue's quotas and limits, and say for which resources it has either."""
+    quota, limit = (_bounds(map(attrgetter(each), allotments)) for each in ("quota", "limit"))
+    return quota, limit, [min(pair) < math.inf for pair in zip(quota, limit, strict=True)]
+
+
 class Account:
     """What one queue holds and may hold. Its sums include its descendants."""
 
@@ -34,14 +42,11 @@ class Account:
         self.queue, self.name = queue, queue.name
         self.above: Sequence[Account] = parent.path if parent else ()
         self.children: list[Account] = []
-        self.quota = _bounds([each.quota for each in queue.allotments])
-        self.limit = _bounds([each.limit for each in queue.allotments])
+        self.quota, self.limit, has_bound = _terms(queue.allotments)
         self.is_limited: bool = min(self.limit) < math.inf or bool(parent and parent.is_limited)
-        above = parent.is_governed if parent else (False,) * 3
-        self.is_governed: Sequence[bool] = [
-            outer or min(bounds) < math.inf
-            for outer, *bounds in zip(above, self.quota, self.limit, strict=True)
-        ]
+        self.is_governed: Sequence[bool] = (
+            [*map(or_, parent.is_governed, has_bound)] if parent else has_bound
+        )
         self.held = self.non_preemptible = NO_CHARGE
 
     @property

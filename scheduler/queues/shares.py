@@ -66,12 +66,11 @@ def _weights(bids: Sequence[Bid], k: float) -> Sequence[Fraction | int]:
 
 def divide_among(siblings: Sequence[Account], total: Bounds, k: float) -> None:
     """Set the shares of siblings whose demand is known."""
-    columns = []
+    columns, terms = [], [(each, each.queue.allotments) for each in siblings]
     for at, unit in enumerate(UNITS):
         bids = [
-            Bid(own.quota, each.demand[at], own.weight, each.queue.priority, each.use[at])
-            for each in siblings
-            for own in [each.queue.allotments[at]]
+            Bid(own[at].quota, each.demand[at], own[at].weight, each.queue.priority, each.use[at])
+            for each, own in terms
         ]
         columns.append([share * unit for share in divide(int(total[at]) // unit, bids, k)])
     for account, share in zip(siblings, zip(*columns, strict=True), strict=True):
