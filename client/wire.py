@@ -25,6 +25,7 @@ _CLASS, _CONTENT, _NUMBER = b"", b"v", b"#"
 _PACKAGE = __name__.partition(".")[0]
 _STRUCTS = f"{_PACKAGE}.structs"
 _OTHER_HOMES = [f"{_PACKAGE}.control.{each}" for each in ("values", "diff", "plans")]
+_PACKAGES_OF_VALUES = f"{_STRUCTS}.", f"{_OTHER_HOMES[0]}."
 _MICROSECOND = timedelta(microseconds=1)
 _Tagged = dict[Any, Any]
 _PLAIN: dict[str, Callable[..., Any]] = {
@@ -112,7 +113,7 @@ def _homes() -> Iterator[str]:
 
 
 def _is_home(module: str) -> bool:
-    return module.startswith(f"{_STRUCTS}.") or module in _OTHER_HOMES
+    return module.startswith(_PACKAGES_OF_VALUES) or module in _OTHER_HOMES
 
 
 def is_value(kind: type) -> bool:

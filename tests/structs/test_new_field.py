@@ -47,11 +47,9 @@ def trial(tmp_path_factory):
     copytree(ROOT / "structs", folder / "structs")
     for name in ("capacity", "control", "devices", "jobspec", "scheduler", "state"):
         (folder / name).symlink_to(ROOT / name)
-    source = (path := folder / "structs" / "job.py").read_text()
     for before, line in ADDED.items():
-        assert source.count(before) == 1
-        source = source.replace(before, f"{before}    {line}\n")
-    path.write_text(source)
+        (path,) = (each for each in folder.glob("structs/job/*.py") if before in each.read_text())
+        path.write_text(path.read_text().replace(before, f"{before}    {line}\n"))
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder.parent)
         yield lambda name: import_module(f"trial.{name}")
