@@ -7,43 +7,31 @@ run, leaves a daemon behind, and exits with a code that follows from its name.
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from random import Random
 
-from steppe.client import Client
-from steppe.structs import Job, Resources, RestartPolicy, StoreError, Task, TaskGroup
+from rigs.processes import STEPPE, TOKEN, free_port, until
 
-STEPPE = [sys.executable, "-c", "import sys, steppe.cli; sys.exit(steppe.cli.main())"]
-TOKEN, COUNT, BACKLOG = "secret", 6, 60
+from steppe.client import Client
+from steppe.structs import Job, Resources, RestartPolicy, Task, TaskGroup
+
+COUNT, BACKLOG = 6, 60
 SCRIPT = """echo $NOMAD_ALLOC_NAME >> $RECEIPTS; (setsid sleep 600 &)
 sleep 0.$((NOMAD_ALLOC_INDEX * NOMAD_ALLOC_INDEX / 10))$((NOMAD_ALLOC_INDEX * 7 % 10))
 exit $((FIRST_CODE + NOMAD_ALLOC_INDEX))"""
-
-
-def until(condition: Callable[[], object], seconds: float = 120) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(StoreError):
-            if condition():
-                return
-        time.sleep(0.02)
-    raise TimeoutError(f"gave up after {seconds} s")
 
 
 class Site:
     """A server and its agents, each of which can be killed and started again."""
 
     def __init__(self, folder: Path, agents: int) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            bind = f"127.0.0.1:{probe.getsockname()[1]}"
+        bind = f"127.0.0.1:{free_port()}"
         self.folder, self.client = folder, Client(f"http://{bind}", TOKEN)
         self.commands = {"server": ["server", "--agent", "--bind", bind]}
         self.commands |= {
@@ -56,7 +44,7 @@ class Site:
     def start(self, name: str) -> None:
         node = {"name": name, "max_allocs": 4, "heartbeat_ttl": "10m"}
         (self.folder / f"{name}.json").write_text(json.dumps([node]))
-        command = [*STEPPE, *self.commands[name], "--dir", name, "--node", f"{name}.json"]
+        command = [STEPPE, *self.commands[name], "--dir", name, "--node", f"{name}.json"]
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
                 command, cwd=self.folder, env={"STEPPE_TOKEN": TOKEN}, stdout=log, stderr=log

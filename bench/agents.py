@@ -7,17 +7,14 @@ and that report each task as ended at once.
 import argparse
 import os
 import resource
-import socket
 import statistics
-import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from agent_kills import STEPPE, TOKEN, until
+from rigs.processes import TOKEN, free_port, steppe, until
 
 from steppe.client import Client
 from steppe.structs import (
@@ -33,16 +30,6 @@ from steppe.structs import (
 from steppe.structs.agents import NodeWork
 
 BEAT = 10
-
-
-@contextmanager
-def steppe(folder: str, *words: str) -> Iterator[int]:
-    command, env = [*STEPPE, *words], {"STEPPE_TOKEN": TOKEN}
-    with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield process.pid
-        finally:
-            process.terminate()
 
 
 def stat(pid: int | str) -> list[str]:
@@ -138,8 +125,7 @@ def main() -> None:
     options = parser.parse_args()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        bind = f"127.0.0.1:{probe.getsockname()[1]}"
+    bind = f"127.0.0.1:{free_port()}"
     with (
         tempfile.TemporaryDirectory() as folder,
         steppe(folder, "server", "--bind", bind) as server,

@@ -19,7 +19,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import click
-from varied import picky_first, plain_job, varied_job, varied_nodes
+from rigs.varied import picky_first, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster
 from steppe.structs import Job, job_from_api, nodes_from_entries

@@ -16,9 +16,10 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import click
-from private_postgres import PrivatePostgres
-from takeover import new_store, server, until
-from varied import Json, varied_job, varied_nodes
+from rigs.private_postgres import PrivatePostgres, new_store
+from rigs.processes import until
+from rigs.varied import Json, varied_job, varied_nodes
+from takeover import server
 
 from steppe.control import Cluster
 from steppe.structs import job_from_api, nodes_from_entries

@@ -24,8 +24,8 @@ from time import perf_counter, thread_time
 
 import attrs
 import click
-from takeover import new_store
-from varied import varied_job, varied_nodes
+from rigs.private_postgres import new_store
+from rigs.varied import varied_job, varied_nodes
 
 from steppe.control import AsyncCluster, Cluster
 from steppe.structs import Job, Proximity, Report, job_from_api, nodes_from_entries

@@ -15,7 +15,7 @@ from random import Random
 
 import attrs
 import click
-from varied import gpus, plain_job, varied_job, varied_nodes
+from rigs.varied import gpus, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster, ManualClock
 from steppe.structs import (

@@ -14,7 +14,7 @@ from random import Random
 from typing import Any
 
 import click
-from varied import varied_job, varied_nodes
+from rigs.varied import varied_job, varied_nodes
 
 from steppe.control import Cluster
 from steppe.structs import Job, job_from_api, nodes_from_entries

@@ -10,7 +10,6 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -24,8 +23,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
-from operation_stage import Stage, Turn
-from operation_table import CASES, Case
+from rigs.operation_stage import Stage, Turn
+from rigs.operation_table import CASES, Case
+from rigs.processes import STEPPE
 
 from steppe.api import Server
 from steppe.control import Cluster
@@ -81,7 +81,7 @@ def over_http(stage: Stage) -> Iterator[Prepare]:
 
 @contextmanager
 def as_command(stage: Stage) -> Iterator[Prepare]:
-    program = [Path(sys.executable).with_name("steppe"), "--db", stage.cluster.store_name()]
+    program = [STEPPE, "--db", stage.cluster.store_name()]
 
     def run(words: list[str]) -> None:
         done = subprocess.run([*program, *words], capture_output=True, text=True, check=False)

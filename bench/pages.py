@@ -10,8 +10,8 @@ from time import perf_counter, sleep
 from urllib.request import Request, urlopen
 
 import attrs
-from remote import serving
-from varied import gpus, varied_job, varied_nodes
+from rigs.processes import serving
+from rigs.varied import gpus, varied_job, varied_nodes
 
 from steppe.client import Client
 from steppe.control import Cluster

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import click
-from queue_scenarios import SCENARIOS
-from queue_stage import Stage, Unmet
+from rigs.queue_scenarios import SCENARIOS
+from rigs.queue_stage import Stage, Unmet
 
 
 def run(name: str, nodes: int) -> tuple[float, str | None]:

@@ -14,8 +14,9 @@ from statistics import median
 from typing import NamedTuple
 
 import click
-from race_servers import Json, Nomad, Server, Steppe, until
-from varied import gpus, plain_job, varied_job, varied_nodes
+from rigs.processes import until
+from rigs.race_servers import Json, Nomad, Server, Steppe
+from rigs.varied import gpus, plain_job, varied_job, varied_nodes
 
 
 class Run(NamedTuple):

@@ -1,34 +1,17 @@
 """Time a Client's calls to a server in another process, over loopback."""
 
-import subprocess
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from time import perf_counter, sleep
+
+from rigs.processes import serving
 
 from steppe import mock
 from steppe.client import Client
 from steppe.structs import Job, Resources, Task, TaskGroup, nodes_from_entries
 
-STEPPE = Path(sys.executable).with_name("steppe")
 CALLS, THREADS, ALLOCATIONS = 1000, 16, 5000
-
-
-@contextmanager
-def serving(*options: str, store: Path | str = "steppe.db") -> Iterator[str]:
-    """Run a server on a store, by default an empty one, and give its address."""
-    with TemporaryDirectory() as folder:
-        words = [STEPPE, "--db", store, "server", "--bind", "127.0.0.1:0", *options]
-        with subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stderr is not None
-                yield server.stderr.readline().split()[-1]
-            finally:
-                server.terminate()
 
 
 def job(name: str, count: int) -> Job:

@@ -9,7 +9,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 import click
-from varied import varied_job, varied_nodes
+from rigs.varied import varied_job, varied_nodes
 
 from steppe.control import Cluster
 from steppe.structs import Job, nodes_from_entries

@@ -25,7 +25,8 @@ from typing import Any
 
 import click
 from attrs import evolve
-from varied import Json, gpus, picky_first, plain_job, varied_job, varied_nodes
+from rigs.processes import STEPPE
+from rigs.varied import Json, gpus, picky_first, plain_job, varied_job, varied_nodes
 
 from steppe.control import Cluster, ManualClock
 from steppe.structs import Job, Report, job_from_api, nodes_from_entries
@@ -114,7 +115,7 @@ def fill(path: Path, nodes: int) -> str:
 
 def commands(path: Path) -> str:
     """Whole processes, from their start to their exit."""
-    steppe, status, run = [Path(sys.executable).with_name("steppe"), "--db", path], [], []
+    steppe, status, run = [STEPPE, "--db", path], [], []
     for number in range(5):
         (file := path.with_name("small.hcl")).write_text(SMALL.format(f"small{number}"))
         for times, words in ((status, ["status", f"j{number}"]), (run, ["run", file])):

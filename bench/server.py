@@ -8,19 +8,16 @@ many.
 import http.client
 import json
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
-from varied import plain_job, varied_job, varied_nodes
+from rigs.processes import serving
+from rigs.varied import plain_job, varied_job, varied_nodes
 
 CPU_SECONDS = "process_cpu_seconds_total"
 
@@ -47,18 +44,10 @@ class Link(http.client.HTTPConnection):
 
 @contextmanager
 def server(nodes: int, dice: Random) -> Iterator[str]:
-    # Not the system's temporary folder, which may be in memory.
-    with TemporaryDirectory(dir=".") as folder:
-        words = [Path(sys.executable).with_name("steppe"), "--db", Path(folder, "bench.db")]
-        words += ["server", "--bind", "127.0.0.1:0"]
-        with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                address = process.stderr.readline().split("//")[-1].strip()
-                with closing(Link(address)) as link:
-                    link.call("PUT", "nodes", {"Nodes": varied_nodes(nodes, dice)})
-                yield address
-            finally:
-                process.terminate()
+    with serving() as url:
+        with closing(Link(address := url.removeprefix("http://"))) as link:
+            link.call("PUT", "nodes", {"Nodes": varied_nodes(nodes, dice)})
+        yield address
 
 
 def summary(seconds: list[float]) -> str:

@@ -19,9 +19,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
+from rigs.processes import STEPPE
 
 NODES, TASKS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
-_STEPPE = (sys.executable, "-c", "import sys, steppe.cli; sys.exit(steppe.cli.main())")
 _PEAK_UNITS_IN_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
@@ -33,7 +33,7 @@ def node_entry(row: dict[str, str]) -> dict[str, object]:
 
 def measure(label: str, options: Sequence[str | Path]) -> None:
     started = time.perf_counter()
-    with subprocess.Popen([*_STEPPE, "simulate", "--json", *options], stdout=subprocess.PIPE) as it:
+    with subprocess.Popen([STEPPE, "simulate", "--json", *options], stdout=subprocess.PIPE) as it:
         assert it.stdout is not None
         output = it.stdout.read()
         _, status, used = os.wait4(it.pid, 0)

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import time
 
-from remote import STEPPE, serving
+from rigs.processes import STEPPE, serving
 
 RUNS, TOKEN = 20, "bench"
 

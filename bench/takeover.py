@@ -8,17 +8,16 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import click
+from rigs.private_postgres import new_store
+from rigs.processes import STEPPE, until
 
-from steppe.state.db.location import open_database, parsed
+from steppe.state.db.location import parsed
 from steppe.structs import StoreError
 
 PATIENCE = 60
@@ -43,30 +42,9 @@ class Server(NamedTuple):
         until(lambda: self.call("GET", f"job/{name}/allocations"))
 
 
-def until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        if time.monotonic() > deadline:
-            raise click.ClickException(f"gave up after {PATIENCE} s")
-        time.sleep(0.02)
-
-
-@contextmanager
-def new_store(url: str) -> Iterator[str]:
-    schema = f"bench_{uuid4().hex}"
-    store = f"{url}{'&' if '?' in url else '?'}schema={schema}"
-    with closing(open_database(store, create=True)) as database:
-        try:
-            yield store
-        finally:
-            with database.transaction(write=True) as (link, _):
-                link.sql(f"DROP SCHEMA {schema} CASCADE")
-                link.commit()
-
-
 @contextmanager
 def server(store: str) -> Iterator[Server]:
-    words = [Path(sys.executable).with_name("steppe"), "server", "--bind", "127.0.0.1:0"]
+    words = [STEPPE, "server", "--bind", "127.0.0.1:0"]
     environment = os.environ | {"STEPPE_DB": store}
     with subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -6,7 +6,6 @@ ran once. Each workload gets a new server, whose store syncs every commit.
 
 import argparse
 import json
-import socket
 import statistics
 import tempfile
 import time
@@ -15,8 +14,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from agent_kills import TOKEN, until
-from agents import steppe
+from rigs.processes import TOKEN, free_port, steppe, until
 
 from steppe.client import Client
 from steppe.structs import After, Job, Resources, Task, TaskGroup
@@ -63,8 +61,7 @@ class Workloads:
 
 @contextmanager
 def site(*, remote: bool) -> Iterator[Workloads]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        bind = f"127.0.0.1:{probe.getsockname()[1]}"
+    bind = f"127.0.0.1:{free_port()}"
     with ExitStack() as stack:
         folder, url = stack.enter_context(tempfile.TemporaryDirectory()), f"http://{bind}"
         Path(folder, "node.json").write_text(json.dumps([{"name": "n", "max_allocs": SLOTS}]))

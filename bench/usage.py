@@ -18,8 +18,8 @@ from uuid import UUID
 
 import click
 import sqlalchemy as sa
-from remote import STEPPE
-from varied import gpus, varied_job, varied_nodes
+from rigs.processes import STEPPE
+from rigs.varied import gpus, varied_job, varied_nodes
 
 from steppe.control import Cluster
 from steppe.state.db import schema

@@ -9,7 +9,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 import sqlalchemy as sa
-from private_postgres import PrivatePostgres
+from rigs.private_postgres import PrivatePostgres
 
 from steppe.control import Cluster, ManualClock
 from steppe.state import engine

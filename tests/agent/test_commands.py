@@ -7,7 +7,7 @@ import subprocess
 from contextlib import closing, contextmanager
 
 import pytest
-from agent_kills import STEPPE
+from rigs.processes import STEPPE
 
 from steppe.api import Server
 from steppe.cli import main
@@ -29,7 +29,7 @@ SMALL_DISK = [
 @contextmanager
 def process(folder, *words, before=(), **env):
     (folder / "node.json").write_text(json.dumps([NODE]))
-    command, env = [*before, *STEPPE, *words, "--node", "node.json"], {"PATH": os.defpath} | env
+    command, env = [*before, STEPPE, *words, "--node", "node.json"], {"PATH": os.defpath} | env
     with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as made:
         try:
             yield made

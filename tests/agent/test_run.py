@@ -11,7 +11,7 @@ from contextlib import chdir, closing
 from http.client import HTTPConnection
 
 import pytest
-from agent_kills import STEPPE
+from rigs.processes import STEPPE
 
 from steppe.cli import main
 from steppe.client import Client
@@ -36,7 +36,7 @@ class Machine:
         self.client = Client(f"http://{self.address}", self.token)
 
     def process(self, *words, **options):
-        return subprocess.Popen([*STEPPE, *words], cwd=self.folder, env=OWN_ENV, **options)
+        return subprocess.Popen([STEPPE, *words], cwd=self.folder, env=OWN_ENV, **options)
 
     def start(self):
         words = "server", "--agent", "--bind", self.address, "--node", "node.json"

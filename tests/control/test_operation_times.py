@@ -1,8 +1,8 @@
 """The benchmark of operations leaves none out, and each of its cases runs."""
 
 import pytest
-from operation_table import CASES
 from operations import measure
+from rigs.operation_table import CASES
 
 from steppe.control import Capacity, Cluster
 from steppe.control.doors.operation import LOCAL_ONLY

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import psycopg
 import pytest
 import sqlalchemy as sa
-from private_postgres import PASSWORD
+from rigs.private_postgres import PASSWORD
 
 from steppe.cli import main
 from steppe.control import Cluster

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from private_postgres import PASSWORD
+from rigs.private_postgres import PASSWORD
 
 from steppe.control import Cluster
 from steppe.state.tables.timers import due_timers

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import psycopg
 import pytest
-from private_postgres import PASSWORD
+from rigs.private_postgres import PASSWORD
 
 from steppe.control import Cluster
 from steppe.state.db.pooler import shares_sessions

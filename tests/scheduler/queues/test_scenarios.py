@@ -1,8 +1,8 @@
 """The benchmark's scenarios, on a small cluster. Each checks how it ends."""
 
 import pytest
-from queue_scenarios import SCENARIOS
-from queue_stage import Stage, Unmet, singles
+from rigs.queue_scenarios import SCENARIOS
+from rigs.queue_stage import Stage, Unmet, singles
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -7,9 +7,6 @@ from datetime import timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from operation_stage import racks
-from varied import varied_job
-
 from steppe.control.values import Paging
 from steppe.structs import (
     CSIVolume,
@@ -23,6 +20,9 @@ from steppe.structs import (
     nodes_from_entries,
 )
 from steppe.structs.nomad.api_jobs import job_from_api
+
+from .operation_stage import racks
+from .varied import varied_job
 
 
 class Case(NamedTuple):

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from itertools import product
 from time import monotonic
 
-from queue_stage import Stage, expect, job, singles
-
 from steppe.structs import Allotment, Level, Queue, Report, Topology, TopologyRule
+
+from .queue_stage import Stage, expect, job, singles
 
 LEVELS = ("zone", "block", "rack")
 

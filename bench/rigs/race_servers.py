@@ -7,10 +7,9 @@ import json
 import socket
 import struct
 import subprocess
-import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
@@ -22,23 +21,12 @@ from typing import Any, Self
 import click
 import msgpack
 
+from .processes import STEPPE, free_port, until
+
 Json = dict[str, Any]
 PATIENCE = 900
 _YEAR_ONE = 62_135_596_800
 """Seconds before 1970, where Go's times start."""
-
-
-def until(is_done: Callable[[], object]) -> None:
-    give_up = time.monotonic() + PATIENCE
-    while not is_done():
-        if time.monotonic() > give_up:
-            raise click.ClickException(f"the server has not finished in {PATIENCE} s")
-        time.sleep(0.02)
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Server:
@@ -101,7 +89,7 @@ class Server:
 
 class Steppe(Server):
     def __init__(self) -> None:
-        super().__init__(str(Path(sys.executable).with_name("steppe")))
+        super().__init__(STEPPE)
 
     def command(self, folder: Path) -> Sequence[str | Path]:
         address = f"127.0.0.1:{self.port}"

@@ -2,11 +2,17 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
+from uuid import uuid4
+
+from steppe.state.db.location import open_database
+
+from .processes import free_port
 
 PASSWORD = "s3cret-word"
 
@@ -29,8 +35,7 @@ class PrivatePostgres:
         self._user = "postgres" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(self.folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         (self.folder / "password").write_text(PASSWORD)
         login = ("--username=steppe", "--pwfile=password", "--auth=password")
         # A locale whose order is not that of bytes, as on most real servers.
@@ -60,3 +65,17 @@ class PrivatePostgres:
 
     def new_store(self) -> str:
         return f"{self.url()}?schema=store{next(self._schemas)}"
+
+
+@contextmanager
+def new_store(url: str) -> Iterator[str]:
+    """Make a store in a schema of its own, which is dropped afterwards."""
+    schema = f"bench_{uuid4().hex}"
+    store = f"{url}{'&' if '?' in url else '?'}schema={schema}"
+    with closing(open_database(store, create=True)) as database:
+        try:
+            yield store
+        finally:
+            with database.transaction(write=True) as (link, _):
+                link.sql(f"DROP SCHEMA {schema} CASCADE")
+                link.commit()

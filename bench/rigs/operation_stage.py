@@ -9,7 +9,6 @@ from random import Random
 from typing import Any
 
 from attrs import evolve
-from varied import Json, gpus, varied_job, varied_nodes
 
 from steppe.control import Cluster
 from steppe.jobspec import load_capacity
@@ -31,6 +30,8 @@ from steppe.structs import (
 )
 from steppe.structs.agents import AGENT_ID, LogAnswer, LogChunk
 from steppe.structs.nomad.api_jobs import job_from_api
+
+from .varied import Json, gpus, varied_job, varied_nodes
 
 
 def racks(name: str) -> Topology:

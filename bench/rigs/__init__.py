@@ -1,0 +1,1 @@
+"""What the benchmarks and some tests share: their inputs, stages and servers."""
