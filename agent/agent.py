@@ -44,6 +44,7 @@ log = logging.getLogger("steppe.agent")
 _LONGEST_BEAT = 10
 _ROUND = 60
 """Seconds between scans of the cards, and between looks for what can be cleared away."""
+_WHILE_IN_TROUBLE = 2
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2
 _PATIENCE_AT_EXIT = 1
 
@@ -263,16 +264,17 @@ class Agent:
         scan_at = uptime() + _ROUND
         while not self._stopping.is_set():
             self._chores.clear()
-            if uptime() >= scan_at or not self._machine.has_claimed(self.node):
-                scan_at = uptime() + _ROUND
-                self._rescan()
             try:
                 self._janitor.sweep()
             except OSError as error:
                 log.warning("old folders cannot be deleted now: %s", error)
+            is_news = (trouble := self._machine.look()) != self.node.trouble
+            if is_news or uptime() >= scan_at or not self._machine.has_claimed(self.node):
+                scan_at = uptime() + _ROUND
+                self._rescan()
             with self._runner.lock:
                 self._runner.pool.dismiss_idle(_ROUND)
-            self._chores.wait(max(0, scan_at - uptime()))
+            self._chores.wait(_WHILE_IN_TROUBLE if trouble else max(0, scan_at - uptime()))
 
     def _rescan(self) -> None:
         with suppress(StoreError, NotFound):

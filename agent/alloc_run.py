@@ -10,6 +10,8 @@ from ..structs.policies import MigrateStrategy, UpdateStrategy
 from .orders import memory_limit
 from .task_run import TaskRun
 
+_TIME_IS_UP = "stopped: its max_run_duration is up"
+
 
 class AllocRun:
     """Decides for one allocation. Times are seconds since 1970."""
@@ -64,7 +66,7 @@ class AllocRun:
             if each.failed or (each.task.leader and each.is_dead):
                 return f'stopped, as the task "{name}" has {"failed" if each.failed else "ended"}'
         if now >= self._time_limit():
-            return "stopped: its max_run_duration is up"
+            return _TIME_IS_UP
         working = (e for e in self.tasks.values() if not e.is_sidecar and e.hook != "poststop")
         return "stopped, as the main tasks have ended" if all(e.is_dead for e in working) else ""
 
@@ -147,7 +149,9 @@ class AllocRun:
                 ClientStatus.RUNNING if any(e.attempts for e in tasks) else ClientStatus.PENDING
             )
         verdict = self._healthy if self.given.alloc.healthy is None else None
-        return Report(self.id, status, verdict, {k: each.state() for k, each in self.tasks.items()})
+        states = {name: each.state() for name, each in self.tasks.items()}
+        timed_out = self.has_ended and any(each.message.startswith(_TIME_IS_UP) for each in tasks)
+        return Report(self.id, status, verdict, states, timed_out=timed_out)
 
 
 def _turn_to_stop(task: TaskRun) -> int:

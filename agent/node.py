@@ -15,6 +15,7 @@ from ..structs.maintenance.cards import registered_again, unmarked
 from ..structs.node import DeviceGroup
 from .folder import AgentFolder
 from .orders import is_root, own_account
+from .supervisor import disk
 
 log = logging.getLogger("steppe.agent")
 Entry = Mapping[str, Any]
@@ -22,7 +23,7 @@ _FEATURES = ["dispatch_payload", "stop_on_client_after", "volume_mount"]
 
 
 class Machine:
-    """Describes this machine. Only its cards are looked at more than once."""
+    """Describes this machine. Only its cards and its disk are looked at more than once."""
 
     def __init__(
         self, folder: AgentFolder, given: Entry, scan: Callable[..., Entry], *, any_user: bool
@@ -44,7 +45,7 @@ class Machine:
         attributes = {**found["attributes"], **nodes[0].attributes, AGENT_ID: folder.id}
         self.node = attrs.evolve(nodes[0], attributes=attributes)
         """As it is without the cards that a scan finds."""
-        self._trouble = ""
+        self._trouble, self._is_full = "", False
 
     def describe(self, stored: Node | None) -> Node:
         """Scan the cards, and give the node as it should be registered."""
@@ -53,7 +54,16 @@ class Machine:
             log.warning("its cards take no new work until they can be listed: %s", trouble)
         self._trouble = trouble
         devices = [_all_unhealthy(each, trouble) for each in groups] if trouble else groups
-        return with_marks_kept(stored, attrs.evolve(self.node, devices=devices))
+        return with_marks_kept(
+            stored, attrs.evolve(self.node, devices=devices, trouble=self.look())
+        )
+
+    def look(self) -> str:
+        """Say what keeps it from taking work, if anything does."""
+        was_full, self._is_full = self._is_full, disk.is_full(str(self._folder.allocs))
+        if self._is_full and not was_full:
+            log.warning("the node takes no work while the disk of %s is full", self._folder.path)
+        return "its disk is full" if self._is_full else ""
 
     def _cards(self, stored: Node | None) -> tuple[Sequence[DeviceGroup], str]:
         """List the cards; or else the known ones, with the reason why there is no list."""

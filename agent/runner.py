@@ -44,7 +44,7 @@ class Runner:
         self.on_change: Callable[[str], None] = lambda _: None
         """Told the ID of each allocation whose tasks have started, ended or written output."""
         self.on_full_disk: Callable[[TaskAttempt | None], None] = lambda _: None
-        """Told that the disk is full, and by which task if that is known."""
+        """Told that the disk may be full, and whose folders are to blame if that is known."""
         self.is_closed = False
         self._selector, self._bell = selectors.DefaultSelector(), os.eventfd(0)
         self._selector.register(self._bell, selectors.EVENT_READ)
@@ -235,8 +235,8 @@ class Runner:
 
     def _hear_end(self, link: SupervisorLink, attempt: TaskAttempt) -> None:
         self.pool.release(link)
-        if attempt.filled_disk:
-            self.on_full_disk(attempt)
+        if attempt.final:  # it may have filled the disk
+            self.on_full_disk(attempt if attempt.filled_disk else None)
         self._learn(link, attempt)
 
     def _hear_death(self, link: SupervisorLink) -> None:

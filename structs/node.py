@@ -332,6 +332,8 @@ class Node:
     """`initializing`, `ready`, `disconnected` or `down`."""
     eligible: bool = field(True, internal=True)
     """Whether it is open to new work."""
+    trouble: str = field("", internal=True)
+    """What keeps it from taking new work for now, as its executor has found."""
     drain: Drain | None = field(None, internal=True)
     """The order to empty it, while that lasts."""
     last_drain: DrainRecord | None = field(None, internal=True)
@@ -345,7 +347,8 @@ class Node:
     @property
     def ready(self) -> bool:
         """Whether it takes new work."""
-        return self.status is NodeStatus.READY and self.eligible and self.drain is None
+        is_open = self.eligible and self.drain is None and not self.trouble
+        return self.status is NodeStatus.READY and is_open
 
     @property
     def window(self) -> DrainWindow | None:

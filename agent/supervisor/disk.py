@@ -1,7 +1,13 @@
-"""How full a disk is, and how much of that is a folder's."""
+"""How full a disk is, and which files take its room."""
 
+import math
 import os
+from collections.abc import Container, Iterable
 from contextlib import suppress
+from heapq import heappop, heappush
+from itertools import takewhile
+from time import monotonic
+from typing import NamedTuple
 
 MB = 1 << 20
 
@@ -23,14 +29,35 @@ def is_full(path: str) -> bool:
     return is_short(path, 0.01, 32 * MB)
 
 
-def size_of(folder: str) -> int:
-    """Add up the bytes under a folder, as far as they can be seen. No link is followed."""
-    total, folders = 0, [folder]
-    for each in folders:
-        with suppress(OSError), os.scandir(each) as entries:
-            for entry in entries:
+class StoredFile(NamedTuple):
+    """A file or a folder, with the bytes that it takes."""
+
+    path: str
+    size: int
+
+    @classmethod
+    def of(cls, path: str, status: os.stat_result) -> "StoredFile":
+        return cls(path, max(status.st_blocks * 512, 4096))
+
+
+def changed_files(
+    mounts: Container[str], folders: Iterable[str], since: float = 0, seconds: float = math.inf
+) -> dict[int, StoredFile]:
+    """Find, by inode, what has changed under some folders since a time, the newest folders first.
+
+    It follows no link, enters none of the `mounts`, and gives up after so many seconds.
+    """
+    found, deadline = dict[int, StoredFile](), monotonic() + seconds
+    left = sorted((-math.inf, each) for each in folders)
+    entered = {each for _, each in left}
+    while left and monotonic() < deadline:
+        with suppress(OSError), os.scandir(heappop(left)[1]) as entries:
+            for entry in takewhile(lambda _: monotonic() < deadline, entries):
                 with suppress(OSError):
-                    total += max(entry.stat(follow_symlinks=False).st_blocks * 512, 4096)
+                    if entry.path in mounts or entry.path in entered:
+                        continue
+                    if (status := entry.stat(follow_symlinks=False)).st_ctime >= since:
+                        found[status.st_ino] = StoredFile.of(entry.path, status)
                     if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-    return total
+                        heappush(left, (-status.st_ctime, entry.path))
+    return found

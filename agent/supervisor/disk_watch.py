@@ -6,17 +6,19 @@ from contextlib import suppress
 from time import monotonic
 
 from .disk import MB, is_nearly_full
-from .writes import Writing
+from .traces import Traces
 
 _RESERVE = 4096 * MB
 """The last bytes of a disk, for which tasks answer. Of a small disk, it is the second half."""
 _GREED = 3
-"""How many times what it leaves of the reserve a task may take, within its `ephemeral_disk`."""
+"""How many times what it leaves a task may take of that."""
 _STEPS = 32
 """A task's writes are weighed each time that the free room has changed by one part in so many."""
 _FASTEST = 16_000 * MB
 """Bytes a second, which no writer is expected to reach."""
 _SOONEST, _SOONEST_AT_REST, _LATEST = 0.003, 0.02, 1.0
+_LEAST_SEARCH, _LONGEST_SEARCH = 0.04, 2.0
+"""In seconds. Between these, a search for files may take a quarter of the time that is left."""
 _GRACE = 2.0
 """Seconds for which a folder that does not grow is spared, so that one that does goes first."""
 
@@ -24,45 +26,50 @@ _GRACE = 2.0
 class FillingWatch:
     """Tells, while there is room left, that a task is filling a disk, in whatever folder."""
 
-    def __init__(self, path: str, limit: int, weigh: Callable[[], Writing]) -> None:
+    def __init__(self, path: str, limit: int, traces: Traces) -> None:
         """`limit` is the task's `ephemeral_disk`, in MB."""
-        self._path, self._limit, self._weigh = path, limit * MB, weigh
+        self._path, self._limit, self._traces = path, limit * MB, traces
         self.due = 0.0
         """The time for the next `look`. The less is free, the sooner that is."""
-        self._taken = 0
-        self._last: tuple[int, Writing] | None = None
-        """What was free when its writes were last weighed, and those."""
+        self._most_free: int | None = None
+        """The most that has been free since the reserve was broached, if it is."""
+        self._broached_at, self._last_free = 0.0, 0
+        """When that was, and what was free when its writes were last weighed."""
 
     def look(self) -> str:
-        self.due = monotonic() + _LATEST
+        self.due = (now := monotonic()) + _LATEST
         with suppress(OSError):
             disk = os.statvfs(self._path)
             free, size = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
-            has_taken = self._account(free, min(size // 2, _RESERVE))
-            soonest = _SOONEST if has_taken else _SOONEST_AT_REST
-            self.due = monotonic() + min(max(free / _FASTEST, soonest), _LATEST)
-            if has_taken and self._taken > min(max(free, self._limit), _GREED * free):
-                return self._charge(free)
+            is_suspect = self._follow(free, min(size // 2, _RESERVE), now)
+            soonest = _SOONEST if is_suspect else _SOONEST_AT_REST
+            self.due = now + min(max(free / _FASTEST, soonest), _LATEST)
+            return self._judge(free, now) if is_suspect else ""
         return ""
 
-    def _account(self, free: int, reserve: int) -> bool:
-        """Add its share of what the reserve has lost. Say whether it has had one."""
+    def _follow(self, free: int, reserve: int, now: float) -> bool:
+        """Say whether the reserve has shrunk by another step, while the task wrote."""
         if free >= reserve:
-            self._taken, self._last = 0, None
-        elif self._last is None:
-            self._last = free, self._weigh()
-        elif abs(lost := self._last[0] - free) > free // _STEPS:
-            earlier, self._last = self._last[1], (free, self._weigh())
-            share = min(lost, self._last[1].since(earlier))
-            self._taken = max(0, self._taken + share)
-            return share > 0
+            self._most_free = None
+        elif self._most_free is None:
+            self._most_free, self._last_free, self._broached_at = free, free, now
+            self._traces.begin()
+        elif abs(lost := self._last_free - free) > free // _STEPS:
+            self._most_free, self._last_free = max(self._most_free, free), free
+            return self._traces.update() and lost > 0
         return False
 
-    def _charge(self, free: int) -> str:
-        files = self._last[1].files if self._last else {}
-        where = f', and was writing "{max(files, key=files.__getitem__)}"' if files else ""
-        amounts = f"{self._taken // MB:,} MB of its last room, with {free // MB:,} MB left"
-        return f"the disk at {self._path} was nearly full: it took {amounts}{where}"
+    def _judge(self, free: int, now: float) -> str:
+        traces, lost = self._traces, (self._most_free or 0) - free
+        booking_fits = 0 < self._limit - traces.written_in_all < free
+        if booking_fits or min(lost, traces.written) <= _GREED * free:
+            return ""
+        seconds = (now - self._broached_at) * free / lost / 4
+        taken, path = traces.taken(lost, min(max(seconds, _LEAST_SEARCH), _LONGEST_SEARCH))
+        if taken <= _GREED * free:
+            return ""
+        amounts = f"it had written {traces.written_in_all // MB:,} MB, and {free // MB:,} were left"
+        return f'it was filling the disk at {self._path}, in "{path}": {amounts}'
 
 
 class AllowanceWatch:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from .processes import read_proc
 
-_LOCAL = b"ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs overlay".split()
+_COUNTED = b"ext2 ext3 ext4 xfs btrfs f2fs bcachefs overlay".split()
+_LOCAL = [*_COUNTED, b"tmpfs", b"zfs"]
 """A call to any other kind, such as NFS, may wait for a server, and the supervisor with it."""
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
 
@@ -17,31 +18,38 @@ class Disk(NamedTuple):
     path: str
     """One place at which it is mounted."""
     mount_ids: frozenset[int]
+    counts_writes: bool
+    """Whether the kernel counts what a process writes to it as `write_bytes`."""
+    folders: list[str]
+    """Those of the given ones that it holds."""
+    mounts: frozenset[str]
+    """The places at which any file system is mounted."""
 
 
 class _Mount(NamedTuple):
     id: int
     device: bytes
     path: str
-    is_local: bool
+    kind: bytes
 
 
-def local_disks(*paths: str) -> list[Disk]:
-    """List, once each, the local disks that hold some paths. These must have no link in them."""
-    mounts = [*map(_mount, read_proc("self", "mountinfo").splitlines())]
-    holders = {each.device: each for path in paths if (each := _holder(path, mounts))}
-    return [
-        Disk(holder.path, frozenset(each.id for each in mounts if each.device == device))
-        for device, holder in holders.items()
-        if holder.is_local
-    ]
+def local_disks(*folders: str) -> list[Disk]:
+    """List, once each, the local disks that hold some folders. No path may have a link in it."""
+    mounts = [*map(_mount, filter(None, read_proc("self", "mountinfo").split(b"\n")))]
+    places, disks = frozenset(each.path for each in mounts), dict[bytes, Disk]()
+    for folder in folders:
+        if (holder := _holder(folder, mounts)) and holder.kind in _LOCAL:
+            ids = frozenset(each.id for each in mounts if each.device == holder.device)
+            disk = Disk(holder.path, ids, holder.kind in _COUNTED, [], places)
+            disks.setdefault(holder.device, disk).folders.append(folder)
+    return [*disks.values()]
 
 
 def _mount(line: bytes) -> _Mount:
     own, _, rest = line.partition(b" - ")
-    number, _, device, _, path, *_ = own.split()
+    number, _, device, _, path, *_ = own.split(b" ")
     path = _ESCAPE.sub(lambda found: bytes([int(found[1], 8)]), path)
-    return _Mount(int(number), device, os.fsdecode(path), rest.split()[0] in _LOCAL)
+    return _Mount(int(number), device, os.fsdecode(path), rest.partition(b" ")[0])
 
 
 def _holder(path: str, mounts: list[_Mount]) -> _Mount | None:

@@ -31,6 +31,7 @@ class TaskAttempt(NamedTuple):
     final: bool = False
     """Whether another attempt would be in vain."""
     filled_disk: bool = False
+    """Whether it was killed for a full disk, and its folders exceed its `ephemeral_disk`."""
 
     @property
     def key(self) -> tuple[str, str, int]:

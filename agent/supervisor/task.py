@@ -5,20 +5,16 @@ import os
 import signal
 import time
 from contextlib import ExitStack, suppress
-from functools import cached_property, partial
 
-from . import disk, launch, processes
+from . import launch, processes
 from .disk import MB
-from .disk_watch import AllowanceWatch, FillingWatch
 from .launch import CannotStart, StartOrder
-from .mounts import Disk, local_disks
 from .output import LOGS, LogWriter
 from .record import TaskAttempt, note, open_record
-from .writes import Writing, writes_of
+from .task_disks import TaskDisks
 
 _LOOK = 1.0
 """Seconds between looks at its memory."""
-_FIRST_DISK_LOOK = 0.02
 _STRIKES = 3
 """How many looks in a row must find it above its memory."""
 _KILL_AGAIN = 0.05
@@ -41,13 +37,12 @@ class Supervised:
         self._is_over = False
         self._look_at, self._kill_at = time.monotonic() + _LOOK, math.inf
         self._offspring, self._strikes = processes.Offspring(), 0
-        self._allowance = AllowanceWatch(order.folder, order.disk, self._disk_used)
-        self._work_dir, self._disks_at = order.folder, time.monotonic() + _FIRST_DISK_LOOK
+        self._disks: TaskDisks | None = None
 
     @property
     def due(self) -> float:
         """The `monotonic` time at which it needs `keep_time`."""
-        return min(self._look_at, self._disks_at, self._kill_at)
+        return min(self._look_at, self._disks.due if self._disks else math.inf, self._kill_at)
 
     def start(self) -> None:
         """Record it, and start it. If that cannot be done it is over, and says why."""
@@ -75,7 +70,7 @@ class Supervised:
         with launch.acting_as(account), ExitStack() as ends:
             ends.callback(os.chdir, "/")
             launch.furnish(order)
-            self._work_dir = os.getcwd()
+            self._disks = TaskDisks(order, account, os.getcwd(), self._offspring)
             stdout, stderr = (self._open_stream(each, ends) for each in ("stdout", "stderr"))
             return launch.spawn(order, env, stdout, stderr)
 
@@ -133,8 +128,9 @@ class Supervised:
         if now >= self._look_at:
             self._watch_memory()
             self._look_at = time.monotonic() + _LOOK
-        if now >= self._disks_at:
-            self._watch_disks(now)
+        if self._disks and now >= self._disks.due and (charge := self._disks.look()):
+            self._kill(f"killed as {charge}")
+            self._amend(final=True)
 
     def _signal(self, number: int) -> int:
         own = processes.descendants([os.getpid()], processes.all_processes())
@@ -146,36 +142,6 @@ class Supervised:
         self._strikes = self._strikes + 1 if used else 0
         if self._strikes >= _STRIKES:
             self._kill(f"killed: it used {used // MB:,} MB of memory, and may use {limit:,} MB")
-
-    @cached_property
-    def _disks(self) -> list[Disk]:
-        return local_disks("/tmp", self._work_dir, self.order.folder)
-
-    @cached_property
-    def _disk_watches(self) -> list[FillingWatch | AllowanceWatch]:
-        limit, weigh = self.order.disk, self._writes_to
-        filling = (FillingWatch(each.path, limit, partial(weigh, each)) for each in self._disks)
-        return [*filling, self._allowance]
-
-    def _watch_disks(self, now: float) -> None:
-        for watch in self._disk_watches:
-            if now >= watch.due and (charge := watch.look()):
-                self._blame_for_disk(charge)
-                self._disks_at = math.inf
-                return
-        self._disks_at = min(each.due for each in self._disk_watches)
-
-    def _blame_for_disk(self, charge: str) -> None:
-        self._kill(f"killed as {charge}")
-        self._amend(filled_disk=True, final=True)
-
-    def _writes_to(self, target: Disk) -> Writing:
-        return writes_of(self._offspring.list(), target)
-
-    def _disk_used(self) -> int:
-        with launch.acting_as(self._account):
-            folders = (f"{self.order.folder}/{each}" for each in (launch.SHARED, self.order.home))
-            return sum(map(disk.size_of, folders)) // MB
 
     def _kill(self, message: str) -> None:
         self._amend(message=message, failed=True)
@@ -191,31 +157,26 @@ class Supervised:
             os.close(pipe)
         for log in self._logs:
             log.close()
-        if self._status is not None:
-            self._judge(os.waitstatus_to_exitcode(self._status))
+        if self._status is not None and self._disks:
+            self._judge(os.waitstatus_to_exitcode(self._status), self._disks)
         self._amend(finished=time.time())
         is_noted = self._note()
         if self._record is not None:
             os.close(self._record)
         return is_noted
 
-    def _judge(self, code: int) -> None:
-        if code and not self.attempt.message and (charge := self._allowance.last_look()):
-            self._blame_for_disk(charge)  # it has run into the end of the disk between two looks
+    def _judge(self, code: int, disks: TaskDisks) -> None:
         how = f"exited with {code}"
         if code < 0:
             how = f"ended by signal {-code} ({signal.strsignal(-code)})"
-        if self.attempt.filled_disk and code > 0:
-            self._amend(message=self.attempt.message.replace("killed", how, 1))
+        if code and not self.attempt.message and (charge := disks.last_look()):
+            self._amend(message=f"{how} as {charge}", failed=True, final=True)
         words = [self.attempt.message or how, *{each.trouble for each in self._logs} - {""}]
         if code and not self.attempt.message:
-            words += self._full_disks()
+            words += [f"the disk at {each} is full" for each in disks.full_ones()]
         self._amend(code=code if code >= 0 else 128 - code, message="; ".join(words))
-
-    def _full_disks(self) -> list[str]:
-        with suppress(OSError):
-            return [f"the disk at {e.path} is full" for e in self._disks if disk.is_full(e.path)]
-        return []
+        if self.attempt.final:
+            self._amend(filled_disk=disks.must_be_cleared())
 
     def _amend(self, **changes: object) -> None:
         self.attempt = self.attempt._replace(**changes)

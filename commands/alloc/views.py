@@ -8,6 +8,7 @@ from ... import control
 from ...control.values import AllocationOverview
 from ...devices.handover import handovers
 from ...structs import AllocatedPort, Allocation, Node, TaskState
+from ...structs.agents import AGENT_ID
 from ...structs.alloc import Phase
 from ...structs.syntax.duration import format_duration
 from ..common import terminal, words
@@ -105,7 +106,9 @@ def show_detail(alloc: Allocation, node: Node | None) -> None:
     for fault in device_views.faults(alloc, node):
         terminal.say(f"\n{fault}", colour="yellow")
     is_due = alloc.client_status == "pending" or alloc.phase is Phase.RELEASING
-    say_unreported(is_due and node is not None and not node.simulated)
+    say_unreported(
+        is_due and node is not None and not (node.simulated or AGENT_ID in node.attributes)
+    )
 
 
 def _health(alloc: Allocation) -> bool | str | None:

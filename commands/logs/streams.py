@@ -16,6 +16,7 @@ from .progress import RETRY_SECONDS, patiently
 _MOST_AT_ONCE = 128
 """Each stream takes a thread and a connection. Others wait their turn, and lose nothing by it."""
 _LONGEST_LINE = 65_536
+_ROTATED = "its node keeps only the latest, as the task's logs block says"
 
 
 class TaskOutput(NamedTuple):
@@ -37,13 +38,17 @@ class TaskOutput(NamedTuple):
             chunk = read(offset=chunk.offset)
             yield chunk.data
 
-    def to_its_end(self, client: Client) -> Iterator[bytes]:
-        """Yield what the task writes, until it has ended."""
+    def to_its_end(self, client: Client, tell: Callable[[str], object]) -> Iterator[bytes]:
+        """Yield what the task writes, until it has ended. `tell` hears of a gap in that."""
         chunk = self._next(client, 0, self.tail)
-        yield chunk.data
-        while not chunk.ended:
-            chunk = self._next(client, chunk.offset, None)
+        offset = 0 if self.tail is None else chunk.offset - len(chunk.data)
+        while True:
+            if chunk.offset - len(chunk.data) > offset:
+                tell(f'some output of "{self.alloc.name}" is missing: {_ROTATED}')
             yield chunk.data
+            if chunk.ended:
+                return
+            chunk = self._next(client, offset := chunk.offset, None)
 
     def _next(self, client: Client, offset: int, tail: int | None) -> LogChunk:
         """Wait for a node that is out of reach, for as long as the allocation may come back."""
@@ -104,15 +109,18 @@ class OutputStreams:
             try:
                 self._copy(*self._waiting.get())
             except Exception as error:  # the thread must live, or `finish` would never return
-                with self._writing:
-                    if str(error) not in self.troubles:
-                        self.troubles.add(str(error))
-                        terminal.warn(str(error))
+                self._tell(str(error))
             finally:
                 self._waiting.task_done()
 
+    def _tell(self, trouble: str) -> None:
+        with self._writing:
+            if trouble not in self.troubles:
+                self.troubles.add(trouble)
+                terminal.warn(trouble)
+
     def _copy(self, output: TaskOutput, to_stderr: bool) -> None:
-        for data in filter(None, output.labelled(output.to_its_end(self._client))):
+        for data in filter(None, output.labelled(output.to_its_end(self._client, self._tell))):
             with self._writing:
                 if not (terminal.relay(data, err=to_stderr) or self.reader_left.is_set()):
                     self.reader_left.set()

@@ -72,7 +72,7 @@ def _totals(nodes: Sequence[tuple[Node, Footprint]]) -> str:
 
 
 def _status(node: Node) -> str:
-    closed = "draining" if node.drain else "" if node.eligible else "ineligible"
+    closed = "draining" if node.drain else node.trouble if node.eligible else "ineligible"
     closed = "in maintenance" if node.window and not node.drain else closed
     return f"{node.status}, {closed}" if closed else node.status
 
@@ -145,6 +145,7 @@ def _facts(node: Node, held: Reservation | None) -> dict[str, object]:
         "Pool": node.pool,
         "Class": node.node_class,
         "Status": node.status,
+        "Trouble": node.trouble,
         "Eligibility": "eligible" if node.eligible else "ineligible",
         **_window_facts(node),
         **_drain_facts(node),

@@ -109,6 +109,10 @@ class _Attendant:
             for stderr in (False, True):
                 self._streams.add(TaskOutput(alloc, "main", stderr, label), to_stderr=stderr)
             self._seen.add(alloc.id)
+        state = alloc.task_states.get("main")
+        if state and state.message.startswith("waiting") and state.message not in self._reasons:
+            self._reasons.add(state.message)
+            terminal.note(f"{self._name(alloc)} is {state.message}, on {alloc.node_name}.")
         if earlier is None or earlier.create_index <= alloc.create_index:
             self._latest[alloc.index] = alloc
         (self._unended.discard if alloc.ended else self._unended.add)(alloc.id)
@@ -151,7 +155,8 @@ class _Attendant:
             return 1
         state = first.task_states.get("main")
         code = state.exit_code if state and state.exit_code and 0 < state.exit_code < 256 else 1
-        if self._is_several or first.interrupted or code == 1 or code >= 126:
+        has_more = bool(state and state.message not in ("", f"exited with {code}"))
+        if self._is_several or first.interrupted or has_more or code == 1 or code >= 126:
             others = f" {len(harmed) - 1:,} more did not succeed." if harmed[1:] else ""
             terminal.note(f"{self._name(first)} {fate(first)}.{others}")
         return code

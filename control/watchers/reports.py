@@ -110,6 +110,8 @@ def _reported(tx: Transaction, alloc: Allocation, report: Report) -> Allocation:
 
 def _ended_at_its_limit(alloc: Allocation, report: Report) -> bool:
     """Whether the executor has enforced `max_run_duration` itself, before the cluster could."""
+    if report.timed_out and not alloc.terminal:
+        return True
     group = alloc.task_group if report.status is ClientStatus.COMPLETE else None
     if not (group and group.max_run_duration) or alloc.terminal:
         return False
@@ -143,7 +145,7 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
 
 
 def _is_last(alloc: Allocation, job: Job) -> bool:
-    return job.run_once and alloc.job.job_modify_index == job.job_modify_index
+    return job.run_once and job.resumes(alloc.job, alloc.group)
 
 
 def force_reschedule(tx: Transaction, job: Job) -> None:

@@ -64,7 +64,7 @@ def readiness(fleet: Fleet) -> Verdict:
         usable = "draining" if node.drain else "eligible" if node.eligible else "ineligible"
         if node.window and node.window.end:
             usable = f"in maintenance until {format_moment(node.window.end)}"
-        return f"status {node.status}, {usable}"
+        return f"status {node.status}, {node.trouble or usable}"
 
     return Verdict("node status", fleet.ready, "a ready, eligible node", found, lasting=False)
 

@@ -101,3 +101,5 @@ class Report:
     """Its verdict, or None to leave that as it is."""
     task_states: Mapping[str, TaskState] = map_field()
     """Each task's state, by name."""
+    timed_out: bool = attrs.field(default=False, kw_only=True)
+    """Whether the executor has stopped it at its `max_run_duration`."""

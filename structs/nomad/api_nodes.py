@@ -26,7 +26,7 @@ def node_stub(node: Node) -> Json:
         "NodeClass": node.node_class,
         "Version": node.attributes.get("nomad.version", ""),
         "Status": node.status.value,
-        "StatusDescription": "",
+        "StatusDescription": node.trouble,
         "SchedulingEligibility": "eligible" if node.eligible else "ineligible",
         "Drain": node.drain is not None,
         "LastDrain": write(node.last_drain),

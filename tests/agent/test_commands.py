@@ -83,13 +83,22 @@ def test_a_task_that_fills_the_disk_says_so_and_others_go_on(idle, folder):
                 filler = task(f"{source} | {sink}", extra=logs)
                 state = rig.run(job(filler, id=name, **small)).task_states["main"]
                 assert state.failed
-                assert f"killed as the disk at {folder}/small was nearly full" in state.message
+                assert f"killed as it was filling the disk at {folder}/small," in state.message
                 until(lambda: "big" not in rig.output(rig.run(look_for_big())))
             (folder / "go").touch()
             assert rig.ended(other).client_status == "complete"
-            at_once = task(f"cat /dev/zero >> {folder}/small/left", extra=logs)
-            state = rig.run(job(at_once, id="at-once")).task_states["main"]
-            assert f"the disk at {folder}/small " in state.message
+
+
+def test_a_node_takes_no_work_while_its_disk_is_full(rig, monkeypatch):
+    monkeypatch.setattr("steppe.agent.agent._WHILE_IN_TROUBLE", 0.05)
+    with monkeypatch.context() as full:
+        full.setattr("steppe.agent.supervisor.disk.is_full", lambda _: True)
+        first = rig.submit(job(task("true")))
+        until(lambda: not rig.cluster.node("a").ready)
+        rig.cluster.submit(job(task("true"), id="later"))
+        assert "its disk is full" in str(rig.cluster.explain("later", node="a"))
+    assert rig.ended(first).outcome == "succeeded"
+    assert rig.ended(until(lambda: rig.allocs("later"))[0]).outcome == "succeeded"
 
 
 def look_for_big():

@@ -68,6 +68,14 @@ def test_it_gives_the_tasks_bytes_and_code(steppe):
     assert steppe("run", "--", "sh", "-c", script) == (3, b"a\xff\x1b\r", b"oops\n")
 
 
+def test_a_gap_in_followed_output_is_told(steppe, machine):
+    logs = {"LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1}}
+    machine.client.submit(job(task("head -c 1100000 /dev/zero", extra=logs), id="flood"))
+    machine.client.wait(["flood"], timeout=20)
+    _, out, err = steppe("job", "logs", "--follow", "flood")
+    assert (len(out), b"is missing" in err) == (1_100_000 - 2**20, True)
+
+
 def test_the_words_variables_and_folder_arrive_exactly(steppe, machine, monkeypatch):
     monkeypatch.setenv("MINE", "own")
     monkeypatch.setenv("SECRET", "kept")

@@ -7,6 +7,8 @@ from datetime import timedelta
 
 import pytest
 
+from steppe.agent.alloc_run import AllocRun
+from steppe.agent.supervisor.record import TaskAttempt
 from steppe.structs import (
     DeviceRequest,
     HostVolume,
@@ -15,8 +17,10 @@ from steppe.structs import (
     Port,
     Resources,
     VolumeRequest,
+    nodes_from_entries,
 )
-from support.agents import FOR_EVER, is_alive, job, task, until
+from steppe.structs.agents import Assignment
+from support.agents import FOR_EVER, NODE, is_alive, job, task, until
 
 CARDS = [{"vendor": "nvidia", "type": "gpu", "name": "T4", "ids": ["GPU-a", "GPU-b"]}]
 
@@ -165,8 +169,19 @@ def test_only_one_that_stays_above_its_memory_is_killed(rig):
 
 def test_work_is_complete_once_its_max_run_duration_is_up(rig):
     alloc = rig.run(job(task(FOR_EVER), max_run_duration=timedelta(seconds=0.2)))
-    assert alloc.client_status == "complete"
+    assert (alloc.client_status, alloc.outcome) == ("complete", "failed")
     assert "max_run_duration" in alloc.task_states["main"].message
+
+
+def test_the_agent_says_that_time_was_up_even_if_the_tasks_own_times_fall_short(cluster):
+    cluster.register_nodes(nodes_from_entries([NODE]))
+    (alloc,) = cluster.place(job(task(FOR_EVER), max_run_duration=timedelta(seconds=5))).allocations
+    run = AllocRun(Assignment(alloc=alloc, revision=""), 0)
+    run.tasks["main"].learn(TaskAttempt(alloc.id, "main", 0, "", 0))
+    terms = {"finished": 5, "code": 143, "stopped": True, "message": run._reason_to_end(5)}
+    run.tasks["main"].learn(TaskAttempt(alloc.id, "main", 0, "", 0.01, pid=1, **terms))
+    cluster.report([run.report()])
+    assert cluster.allocation(alloc.id).outcome == "failed"
 
 
 def test_a_tasks_path_does_not_stay_with_its_supervisor():
