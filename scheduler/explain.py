@@ -38,9 +38,9 @@ from .plan.builder import PlanBuilder
 from .preemption.survey import winnable_from
 from .ranking.ranking import Ranking
 from .reconcile.allocs import Census
-from .reconcile.changes import Slot, is_outdated
+from .reconcile.changes import Slot, is_left_behind, is_outdated
 from .reconcile.recovery import failure_time, next_retry
-from .reconcile.roles import FAILURES, has_failed, is_done, is_left_behind
+from .reconcile.roles import FAILURES, has_failed, is_done
 from .reconcile.rollout import is_given_up, standings
 
 _BEST = 5

@@ -87,7 +87,7 @@ def scale(cluster: control.Cluster, job: Job, group: Sequence[str], count: int) 
 def update(cluster: control.Cluster, job: Job, **given: Any) -> Iterator[Done]:
     """Change a job's priority, throttle or time limit, with no job file.
 
-    What runs goes on. Elements that have failed run again, and those that have succeeded do not.
+    What runs goes on, and what has ended is left alone. The job keeps its place in line.
     """
     if all(each is None for each in given.values()):
         raise click.UsageError("Give --priority, --max-concurrent or --time.")

@@ -2,7 +2,7 @@
 
 import attrs
 
-from ...scheduler.reconcile.changes import is_outdated
+from ...scheduler.reconcile.changes import is_left_behind
 from ...state.tables.allocs import save_allocs
 from ...state.tables.outcomes import cancelled_rows
 from ...state.tables.versions import amend_job
@@ -46,7 +46,7 @@ class SweepOperations(CoreOperations):
         with self._writing("stop") as (tx, new_id):
             row = tx.rows_by_id([(alloc := tx.allocation(alloc_id)).id])
             job = require_elements(tx.find_job(alloc.job.key) or alloc.job, "cancelled")
-            if problem := _why_not_cancelled(alloc, job, is_outdated(row[alloc.id], job)):
+            if problem := _why_not_cancelled(alloc, job, is_left_behind(row[alloc.id], job)):
                 raise Conflict(
                     f'allocation "{alloc.id}" {problem}', "allocation", alloc.id, alloc.namespace
                 )
@@ -81,14 +81,14 @@ class SweepOperations(CoreOperations):
                 return Submission(job=job, evaluation=evaluation)
 
 
-def _why_not_cancelled(alloc: Allocation, job: Job, outdated: bool) -> str:
+def _why_not_cancelled(alloc: Allocation, job: Job, left_behind: bool) -> str:
     if job.gang:
         return f'is a member of a gang, which runs whole or not at all; stop job "{job.id}"'
     if alloc.outcome is Outcome.SUCCEEDED:
         return "has succeeded already"
     if alloc.next_allocation:
         return f'has been replaced; cancel "{alloc.next_allocation}"'
-    if job.stop or (outdated and alloc.terminal):
+    if job.stop or (left_behind and alloc.terminal):
         return "is of a version that has been stopped or replaced"
     return ""
 

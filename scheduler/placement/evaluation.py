@@ -140,7 +140,7 @@ class EvalState:
             return ()
         if slot.delay is not None:
             return events_after(previous.full, ask.group.reschedule, slot.delay, self.context.now)
-        is_same_run = previous.job.run_index == ask.job.run_index
+        is_same_run = ask.job.resumes(previous.job, previous.group)
         return previous.full.reschedule_events if is_same_run else ()
 
     def place(self, spot: Spot, name: str, more: Mapping[str, Any] = EMPTY) -> Allocation:

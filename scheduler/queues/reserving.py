@@ -55,9 +55,9 @@ class Reserving:
     def _qualifying(self, held: Reservation) -> list[PendingUnit]:
         """The units of the job that holds it, for any of which it may stand."""
         entry = self._pool.holder
-        if entry is None or entry.job.job_modify_index != held.job_modify_index:
+        if entry is None or entry.job.run_index > held.job_modify_index:
             return []
-        return [*filter(self._qualifies, entry.wants)]
+        return [*filter(self._qualifies, entry.wants)] if entry.job.queue == held.queue else []
 
     def has_lapsed(self) -> bool:
         """Say whether the holder has lost its right to the reservation."""
@@ -71,7 +71,9 @@ class Reserving:
             fleet, usage = pool.view.fleet, pool.view.table.usage
             on = [usage[fleet.rows[each]] for each in held.node_ids if each in fleet.rows]
             (terms, was_on, time) = backlog.reserved_on or (None, None, pool.now)
-            if terms == (fleet.index, held) and (on == was_on or pool.now < time + _FRESH_FOR):
+            is_current = units[0].entry.job.job_modify_index == held.job_modify_index
+            is_fresh = is_current and (on == was_on or pool.now < time + _FRESH_FOR)
+            if terms == (fleet.index, held) and is_fresh:
                 return held
             backlog.reserved_on = (fleet.index, held), on, pool.now
             found = next(filter(None, map(self._reserve, units)), None)

@@ -139,6 +139,11 @@ def is_outdated(alloc: Stored, job: Job) -> bool:
     return alloc.job.version != job.version or alloc.job.create_index != job.create_index
 
 
+def is_left_behind(alloc: Stored, job: Job) -> bool:
+    """Say whether an allocation is of another run, so that how it ends is of no account."""
+    return not job.resumes(alloc.job, alloc.group)
+
+
 def unknown_since(row: AllocRow, now: datetime) -> datetime:
     """Say since when an allocation has been out of contact."""
     return row.full.out_of_contact_since or row.full.modify_time or now

@@ -32,12 +32,13 @@ from ...structs.policies import DisconnectStrategy
 from ...structs.volume import has_own_volumes
 from . import changes as why
 from .allocs import JobAllocs
-from .changes import Changes, Slot, Wake, is_outdated, node_status, unknown_since
+from .changes import Changes, Slot, Wake, is_left_behind, is_outdated, node_status, unknown_since
 from .lazy import LazyQueue
 from .recovery import DUE_WINDOW, failure_time, next_retry, original_survives
 from .roles import (
     DELAYED,
     DUE,
+    FAILURES,
     FINISHED,
     FREE,
     IDLE,
@@ -49,7 +50,6 @@ from .roles import (
     has_failed,
     has_finished,
     is_done,
-    is_left_behind,
 )
 from .slot_table import SettledSlots
 from .updates import UpdateKinds
@@ -167,7 +167,8 @@ class _Group:
         self._goes_on = goes_on
         is_whole = job.group(group.name) is group  # and not only its canaries
         self._allocs, self.settled = allocs, allocs.settled((group.name, not is_whole))
-        by_index = has_own_volumes(group) or (self.finishes and not job.gang)
+        self._is_sweep = self.finishes and not job.gang
+        by_index = has_own_volumes(group) or self._is_sweep
         self._end = group.count if is_whole and by_index else math.inf
         """No index from here on is kept in place of a lower one, which has other data or work."""
         self.idle = self.spent = 0
@@ -180,7 +181,8 @@ class _Group:
         """Return the indexes that are taken, other than the settled ones."""
         allocs, settled = self._allocs, self.settled
         if self._end < len(settled.roles):
-            settled.forget(FINISHED, self.group.count)
+            for role in (FINISHED, *FAILURES) if self._is_sweep else (FINISHED,):
+                settled.forget(role, self.group.count)
             rows = [*rows, *allocs.unsettle(settled, settled.held(self.group.count))]
         self._give_fates(rows)
         if self.returning:
@@ -230,7 +232,7 @@ class _Group:
         if row.flags & (CANCELLED | TIMED_OUT) and is_done(row, self.job):
             self.changes.stop(row, why.CANCELLED, lost=node is NodeStatus.DOWN)
             return _Fate.FINISHED
-        if row.flags & self._halting and not is_outdated(row, self.job):
+        if row.flags & self._halting and not is_left_behind(row, self.job):
             return self._halt(row, node)
         if row.client_status is ClientStatus.UNKNOWN:
             return self._unknown(row, unknown_since(row, self.now), node)
@@ -272,7 +274,7 @@ class _Group:
 
     def _lose(self, row: AllocRow) -> _Fate | None:
         self.changes.stop(row, why.LOST, lost=True)
-        if self.job.run_once and not (is_outdated(row, self.job) or row.flags & REPLACED):
+        if self.job.run_once and not (is_left_behind(row, self.job) or row.flags & REPLACED):
             return _Fate.FAILED
         return _Fate.STRANDED if self._may_still_run(row) else self._vacate(row)
 
@@ -287,7 +289,7 @@ class _Group:
     def _may_still_run(self, row: AllocRow) -> bool:
         """Whether a lost allocation's node is yet to stop it. If so, wake when it has."""
         patience = self.disconnect.stop_on_client_after
-        is_last = self.job.run_once and not is_outdated(row, self.job)
+        is_last = self.job.run_once and not is_left_behind(row, self.job)
         if not patience or row.flags & REPLACED or is_last:
             return False
         losses = [each.time for each in row.full.history if each.status is ClientStatus.LOST]
@@ -349,6 +351,8 @@ class _Group:
             namesake = kept.get(holder.number)
             if namesake is None and len(kept) < self.group.count and holder.number < self._end:
                 kept[holder.number] = holder
+            elif self._is_sweep and holder.row.terminal and holder.number >= self._end:
+                continue  # it counts again if the count is raised
             elif _Fate.UNKNOWN < holder.fate < _Fate.FINISHED:
                 self._stop_surplus(holder.row, namesake)
         return [kept[number] for number in sorted(kept)]
@@ -422,7 +426,7 @@ class _Group:
 
     def _is_owed_a_successor(self, row: AllocRow, held: bool) -> bool:
         """What ended under an earlier version may have been surplus."""
-        if row.terminal and is_outdated(row, self.job):
+        if row.terminal and is_left_behind(row, self.job):
             return held and row.full.desired_description != why.UNNEEDED
         return True
 

@@ -20,12 +20,11 @@ from ...state.tables.rows import (
     RESCHEDULE,
     TIMED_OUT,
     AllocRow,
-    has_fallen_short,
     is_final,
 )
 from ...structs import Job
 from ...structs.alloc import ClientStatus, DesiredStatus, Phase
-from .changes import is_outdated
+from .changes import is_left_behind, is_outdated
 from .recovery import failure_time, next_retry
 from .updates import UpdateKinds
 
@@ -73,16 +72,6 @@ def has_finished(alloc: Stored) -> bool:
         return True
     completed = alloc.client_status is ClientStatus.COMPLETE and not flags & INTERRUPTED
     return completed or bool(flags & DRAINED)
-
-
-def is_left_behind(alloc: Stored, job: Job) -> bool:
-    """Say whether an allocation is of another version, and not a setback that the job resumes."""
-    if not is_outdated(alloc, job):
-        return False
-    if not (alloc.terminal and job.resumes(alloc.job, alloc.group)):
-        return True
-    is_surplus = alloc.desired_status != "run" and not alloc.flags & (TIMED_OUT | DRAINED)
-    return is_surplus or not has_fallen_short(alloc.client_status, alloc.flags)
 
 
 def is_done(alloc: Stored, job: Job) -> bool:

@@ -19,7 +19,7 @@ from .deployments import LATEST_DEPLOYMENTS
 from .evals import IS_OPEN, WRITTEN_EVALS
 from .jobs import JOB_ROWS, find_job
 from .queries import of_the_job, values
-from .rows import BASE_REF, SHARES_METRICS, has_fallen_short, is_final
+from .rows import BASE_REF, REPLACED, SHARES_METRICS, is_final
 
 _IS_ENDED = s.deployments.c.status.not_in(["running", "paused"])
 _HELD_NODES = sa.select(s.allocs.c.node_id).where(among(s.allocs.c.node_key), s.IS_HOLDING)
@@ -136,11 +136,10 @@ def jobs_with_old_parts(view: View, now: datetime, ages: Ages) -> list[JobKey]:
 
 def decides_element(job: Job, version: Job, group: str, client_status: str, flags: int) -> bool:
     """Whether a batch job, were it started, would run anything again without an allocation."""
-    if version.job_modify_index == job.job_modify_index and not job.stop:
+    stands = version.version == job.version or not flags & REPLACED
+    if stands and job.resumes(version, group) and not job.stop:
         return True
-    if is_final(client_status, flags):
-        return job.inherits(version, group)
-    return not job.stop and job.resumes(version, group) and has_fallen_short(client_status, flags)
+    return job.inherits(version, group) and is_final(client_status, flags)
 
 
 def is_idle_since(view: View, key: JobKey, time: datetime) -> bool:

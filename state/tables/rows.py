@@ -120,12 +120,6 @@ def is_final(client_status: str, flags: int) -> bool:
     return has_succeeded or flags & (CANCELLED | REPLACED) == CANCELLED
 
 
-def has_fallen_short(client_status: str, flags: int) -> bool:
-    """Say whether an element's latest attempt has failed, or was stopped for good unfinished."""
-    has_failed = client_status == "failed" and not flags & INTERRUPTED
-    return (has_failed or bool(flags & (TIMED_OUT | DRAINED))) and not flags & REPLACED
-
-
 @attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
 class AllocRow:
     """A stored allocation's slim columns. `full` decodes the rest, once."""

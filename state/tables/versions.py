@@ -141,8 +141,8 @@ def _resumed_index(current: Job, job: Job) -> int:
     """Give the index of the run that a batch job goes on with, or 0 if it starts another."""
     if job.type is not JobType.BATCH or job.stop or current.stop or current.status == "dead":
         return 0
-    kept = (group.name for group in job.groups if current.group(group.name))
-    return 0 if any(is_destructive(current, job, name) for name in kept) else current.run_index
+    is_new_work = all(is_destructive(current, job, group.name) for group in job.groups)
+    return 0 if is_new_work else current.run_index
 
 
 def _has_succeeded_as(current: Job, gang: Job) -> bool:

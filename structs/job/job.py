@@ -113,7 +113,7 @@ class Job:
     same_since: Mapping[str, int] = field(EMPTY, SERVER, internal=True, shown=False)
     """For a batch job's groups, the earlier version since which all changes were in place."""
     resumes_index: int = field(0, SERVER, internal=True, shown=False)
-    """If a batch job was changed in place before it had ended, the `run_index` that it had."""
+    """If a batch job was changed before its end, with a group in place: its `run_index` then."""
     stable: bool = field(False, SERVER)
     """Whether this version's deployment succeeded."""
     tag: VersionTag | None = field(None, SERVER, json="VersionTag")
@@ -179,7 +179,9 @@ class Job:
         return self.type == "batch" and index >= self.run_index
 
     def resumes(self, version: "Job", group: str) -> bool:
-        """Whether a group's elements that have failed under a version count for this one."""
+        """Whether a version is this one, or for a group an earlier one of the same run."""
+        if version.version == self.version:
+            return version.create_index == self.create_index
         return version.job_modify_index >= self.run_index and self.inherits(version, group)
 
     def time_limit(self, group: str) -> timedelta | None:

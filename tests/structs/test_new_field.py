@@ -49,7 +49,8 @@ def trial(tmp_path_factory):
         (folder / name).symlink_to(ROOT / name)
     for before, line in ADDED.items():
         (path,) = (each for each in folder.glob("structs/job/*.py") if before in each.read_text())
-        path.write_text(path.read_text().replace(before, f"{before}    {line}\n"))
+        source = path.read_text().replace(before, f"{before}    {line}\n")
+        path.write_text(f"from ..fields import ANY_NODE\n{source}")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder.parent)
         yield lambda name: import_module(f"trial.{name}")

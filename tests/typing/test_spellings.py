@@ -43,10 +43,14 @@ def test_the_example_service_passes_and_just_the_marked_lines_are_refused(tmp_pa
 
 def test_the_names_are_the_values_of_their_enums():
     found = {}
-    for path in (ROOT / "structs").glob("*.py"):
+    for path in (ROOT / "structs").rglob("*.py"):
+        module = ".".join(("steppe", *path.relative_to(ROOT).with_suffix("").parts))
         for name in re.findall(r"if MYPY:\n +(\w+) =", path.read_text()):
-            found[name] = getattr(import_module(f"steppe.structs.{path.stem}"), name)
-    literals = {name: get_args(each) for name, each in vars(names).items() if get_args(each)}
+            found[name] = getattr(import_module(module), name)
+    spelt = vars(names) | {
+        "ActorRoleName": import_module("steppe.structs.access.actors").ActorRoleName
+    }
+    literals = {name: get_args(each) for name, each in spelt.items() if get_args(each)}
     assert {f"{name}Name": tuple(enum) for name, enum in found.items()} == literals
 
 

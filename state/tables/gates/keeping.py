@@ -118,7 +118,8 @@ class _GateKeeper:
 
     def _open(self, jobs: Iterable[Job]) -> None:
         tx, saving = self._tx, list[Evaluation]()
-        for job in (each for each in jobs if standing_of(tx, each.key) == LinkState.MET):
+        met = (each for each in jobs if standing_of(tx, each.key) == LinkState.MET)
+        for job in sorted(met, key=lambda each: each.run_index):
             pass_gate(tx, job.key)
             parked = [e for e in OPEN_EVALS.get(tx, job.key) if e.is_parked]
             saving += (amended(each, status=EvalStatus.COMPLETE, waiting=None) for each in parked)

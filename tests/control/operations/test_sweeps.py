@@ -7,6 +7,7 @@ import pytest
 
 from steppe.control import ElementCounts
 from steppe.structs import (
+    After,
     Conflict,
     Gang,
     InvalidJob,
@@ -166,6 +167,12 @@ def test_an_executor_that_enforces_the_limit_first_makes_no_success(cluster, swe
     assert outcome(cluster) == "failed"
 
 
+def test_an_executor_that_says_so_needs_no_times_to_show_that_the_limit_was_up(cluster, sweep):
+    run(cluster, sweep(1, limit=HOUR))
+    cluster.report([Report(element(cluster, 0).id, "complete", timed_out=True)])
+    assert outcome(cluster) == "failed"
+
+
 @pytest.mark.parametrize("fields", [{"gang": Gang()}, {"max_runtime": HOUR / 2}])
 def test_a_gang_or_a_shorter_max_runtime_stops_the_whole_job(cluster, sweep, advance, fields):
     run(cluster, sweep(limit=HOUR, **fields))
@@ -274,6 +281,61 @@ def test_a_change_in_place_keeps_a_failures_delay_and_its_attempts(cluster, swee
     assert (running(cluster), counts(cluster).failed_indexes) == ([1], "0")
 
 
+def test_a_failure_that_waits_can_be_cancelled_after_a_change_in_place(cluster, sweep, advance):
+    run(cluster, sweep(2, retries=1))
+    end(cluster, "failed", 0)
+    run(cluster, sweep(2, retries=1, priority=70))
+    do(cluster, cluster.cancel_allocation, element(cluster, 0).id)
+    advance(cluster, hours=1)
+    assert running(cluster) == [1]
+
+
+def test_a_change_in_place_runs_nothing_twice_that_runs_once(cluster, sweep):
+    cluster.register_nodes([node("b")])
+    run(cluster, sweep(6, run_once=True))
+    do(cluster, cluster.set_node_status, "b", "down")
+    do(cluster, cluster.stop_allocation, live(cluster, "work")[0].id)
+    cluster.set_node_status("b", "ready")
+    confirm(cluster)
+    run(cluster, sweep(6, run_once=True, priority=70))
+    cluster.collect_garbage(force=True)
+    do(cluster, cluster.evaluate, "work")
+    assert len(cluster.allocations("work")) == 6
+
+
+def test_a_lost_element_gets_no_fresh_attempts_from_a_change_in_place(cluster, sweep, advance):
+    run(cluster, sweep(1, retries=1))
+    end(cluster, "failed", 0)
+    advance(cluster, hours=1)
+    do(cluster, cluster.set_node_status, "a", "down")
+    run(cluster, sweep(1, retries=1, priority=70))
+    do(cluster, cluster.set_node_status, "a", "ready")
+    end(cluster, "failed", 0)
+    assert outcome(cluster) == "failed"
+
+
+@pytest.mark.parametrize("size", [4, 40])
+def test_a_failure_beyond_a_lowered_count_stays_one(cluster, sweep, size):
+    run(cluster, sweep(size, cpu=100))
+    end(cluster, "failed", 3)
+    run(cluster, sweep(2, cpu=100))
+    confirm(cluster)
+    assert (running(cluster), counts(cluster)) == ([0, 1], ElementCounts(running=2))
+    run(cluster, sweep(4, cpu=100))
+    assert (running(cluster), counts(cluster).failed_indexes) == ([0, 1, 2], "3")
+
+
+def test_a_destructive_change_to_one_group_leaves_the_failures_of_another(cluster, sweep):
+    def with_other(image):
+        other = attrs.evolve(sweep(1, config={"image": image}).groups[0], name="other")
+        return attrs.evolve(sweep(2), groups=[*sweep(2).groups, other])
+
+    run(cluster, with_other(1))
+    end(cluster, "failed", 1)
+    run(cluster, with_other(2))
+    assert counts(cluster).failed_indexes == "1"
+
+
 def test_a_new_version_of_a_job_that_has_ended_runs_its_failures_again(cluster, sweep):
     run(cluster, sweep(2))
     end(cluster, "complete", 0)
@@ -304,6 +366,13 @@ def test_an_element_that_is_rescheduled_costs_its_job_no_place(cluster, sweep, a
     advance(cluster, hours=1)
     end(cluster, "complete", 1)
     assert (len(running(cluster)), running(cluster, "later")) == (4, [])
+
+
+def test_jobs_whose_gates_open_together_start_in_the_order_of_submission(cluster, sweep):
+    run(cluster, sweep(3, "full"), sweep(1, "cause"))
+    run(cluster, *(sweep(1, name, after=[After(job="cause")]) for name in ("work", "a")))
+    end(cluster, "complete", 0, name="cause")
+    assert (running(cluster), running(cluster, "a")) == ([0], [])
 
 
 # Retry and cancel

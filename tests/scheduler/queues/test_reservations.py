@@ -87,6 +87,16 @@ def test_a_job_that_would_end_in_time_is_tried_though_its_longer_equal_has_faile
     assert counts(reserved, "slow", "quick") == [0, 1]
 
 
+def test_a_change_in_place_keeps_a_reservation_and_its_claim_on_the_backfill(reserved, advance):
+    run(reserved, task("guest", "a"))
+    (before,) = reserved.reservations()
+    run(reserved, task("big", "a", 4, priority=50, max_runtime=HOUR))
+    (after,) = reserved.reservations()
+    assert after.create_index == before.create_index < after.job_modify_index
+    advance(reserved, minutes=45)
+    assert (counts(reserved, "big"), evicted(reserved)) == ([1], {"guest": 1})
+
+
 def test_a_guest_goes_as_soon_as_that_lets_the_holder_start(reserved, advance):
     reserved.apply_queues([queue("b", 1, reclaim_min_runtime=HOUR, preempt_min_runtime=HOUR)])
     run(reserved, task("guest", "b"))
