@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import attrs
 
 from ...scheduler.interface import NewId
-from ...scheduler.reconcile.changes import TIMED_OUT
+from ...scheduler.reconcile.changes import TIMED_OUT, is_outdated
 from ...scheduler.reconcile.recovery import failure_time, next_retry
 from ...state.tables.alloc_reads import JobKey
 from ...state.tables.allocs import save_allocs
@@ -139,6 +139,8 @@ def _trigger(tx: Transaction, job: Job, old: AllocRow, alloc: Allocation) -> Tri
     may_retry = has_just_failed and not (job.type.on_every_node or _is_last(alloc, job))
     if may_retry and group and next_retry(alloc, group.reschedule, failure_time(alloc, tx.now)):
         return Trigger.ALLOC_FAILURE
+    if may_retry and not job.type.finishes and is_outdated(old, job):
+        return Trigger.ALLOC_FAILURE  # Its update takes no attempt.
     # Outside the queues, its end is an event that the job's blocked evaluation waits for.
     frees_place = alloc.ended and job.queue and group and group.max_concurrent
     return Trigger.QUEUED_ALLOCS if frees_place and tx.open_evaluations(job.key) else None

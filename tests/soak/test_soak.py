@@ -141,6 +141,13 @@ HISTORIES = {
         [submit("web1", {"count": 5, "cpu": 1000}, grace=0)],
         [("steer", {"pick": "web1", "action": "pause"})],
     ],
+    "a service uses up its attempts before its update reaches it": [
+        [*nodes("a", real=True), submit("web1", {"count": 2, "retries": 1})],
+        [("end", {"pick": "web1.g0[1]", "how": "failed"})],
+        [("wait", {})],
+        [("change", {"pick": "web1", "image": 2})],
+        [("end", {"pick": "web1.g0[1]", "how": "failed"})],
+    ],
     "groups that wait for different reasons": [
         [*nodes("a"), *QUEUES, submit("etl1", {"run_for": 0}, {})],
         [submit("etl1", {"rule": "zone"}, {"volume": "part"}, queue="y")],
