@@ -94,19 +94,29 @@ class QueueCheck:
         net = queues.net([*placed, *changed], before)
         if refusal := queues.refusal(net):
             return str(refusal)
-        if placed and held:
-            # The queue is judged at its lowest: with the plan's stops made, and nothing placed.
-            freed = (c for key, c in net_charges(changed, before).items() if key[0] == job.queue)
-            within = queues.accounts[job.queue].within_quota(reduce(Charge.plus, freed, NO_CHARGE))
-            if not self._respects(held, placed, within):
-                return f'a node is reserved for job "{held.job_id}"'
+        if placed and held and not self._respects(held, queues, job, placed, changed, before):
+            return f'a node is reserved for job "{held.job_id}"'
         queues.shift_all(net)
         return ""
 
-    def _respects(self, held: Reservation, placed: Sequence[Allocation], within: bool) -> bool:
-        nodes = set(held.node_ids)
+    def _respects(
+        self,
+        held: Reservation,
+        queues: QueueUsage,
+        job: Job,
+        placed: Sequence[Allocation],
+        changed: Sequence[Allocation],
+        before: Sequence[AllocRow],
+    ) -> bool:
+        nodes, stops = set(held.node_ids), net_charges(changed, before)
         for alloc in (each for each in placed if each.node_id in nodes and not each.adopted):
-            right = access(held, alloc.job, within, self._tx.now)
+            asking = queues.asking(job, alloc.job)
+            # The queue is judged at its lowest: with the plan's stops made, and nothing placed.
+            freed = (charge for key, charge in stops.items() if key[0] == asking.queue)
+            within = queues.accounts[asking.queue].within_quota(
+                reduce(Charge.plus, freed, NO_CHARGE)
+            )
+            right = access(held, asking, within, self._tx.now)
             if right is Access.NONE or (right is Access.BACKFILL and not alloc.backfill):
                 return False
         return True

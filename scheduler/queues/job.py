@@ -71,12 +71,7 @@ class QueuedJob:
         units, refusals = self.units, []
         for among in units.alternatives(want):
             parts, leaving = units.parts(want), units.leaving(want)
-            # While canaries wait, a repair runs the earlier version, and is charged to its queue.
-            job = (
-                version
-                if pool.queues.leaf((version := parts[0].stack.ask.job).queue)
-                else units.job
-            )
+            job = pool.queues.asking(units.job, parts[0].stack.ask.job)
             for models in pool.choices(job, model_ask_of(parts, pool.queues.models), action):
                 request_for = partial(
                     pool.request, job, self._backoff, leaving=leaving, models=models

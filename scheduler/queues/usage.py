@@ -59,6 +59,13 @@ class QueueUsage:
         """What all the queues hold together."""
         return Charge(*map(sum, zip(NO_CHARGE, *[top.held for top in self.tops], strict=True)))
 
+    def asking(self, job: Job, version: Job) -> Job:
+        """Say by which version a placement is judged.
+
+        While canaries wait, a repair runs an earlier one. That counts if its queue takes jobs.
+        """
+        return version if self.leaf(version.queue) else job
+
     def leaf(self, name: str) -> Account | None:
         account = self.accounts.get(name)
         return None if account is None or account.children else account

@@ -52,6 +52,7 @@ def test_a_chain_is_cancelled_revived_and_run_in_order():
 
 QUEUES = [("queue", {"name": "y", "quota": 8, "reserve_after": 60}), ("queue", {"name": "z"})]
 CANARY = {"update": {"canary": 1}}
+H100S = {"cards": {"count": 2, "model": "H100"}}
 HISTORIES = {
     "a queued job in the place of a purged one that still runs": [
         [*nodes("d", cpu=2000), *QUEUES, submit("etl5", {"cpu": 1500})],
@@ -147,6 +148,16 @@ HISTORIES = {
         [("wait", {})],
         [("change", {"pick": "web1", "image": 2})],
         [("end", {"pick": "web1.g0[1]", "how": "failed"})],
+    ],
+    "a repair from before its job had a queue, on the node that the job has reserved": [
+        [*nodes("b", cards=4), *nodes("c", cards=4, sick=True, model="H100")],
+        [("queue", {"name": "y", "quota": 2, "reserve_after": 60})],
+        [("configure", {"preempt": True})],
+        [submit("web1", H100S)],
+        [submit("web1", {"update": {"canary": 1}}, H100S, queue="y")],
+        [("wait", {})],
+        [submit("etl1", {**H100S, "run_for": 20}, priority=80)],
+        [("wait", {})],
     ],
     "groups that wait for different reasons": [
         [*nodes("a"), *QUEUES, submit("etl1", {"run_for": 0}, {})],
