@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 from ...scheduler.queues.reservations import Access, access
 from ...scheduler.queues.usage import QueueUsage
@@ -109,14 +109,16 @@ class QueueCheck:
         before: Sequence[AllocRow],
     ) -> bool:
         nodes, stops = set(held.node_ids), net_charges(changed, before)
+
+        @cache
+        def is_within_quota(queue: str) -> bool:
+            """Judge a queue at its lowest: with the plan's stops made, and nothing placed."""
+            freed = (charge for key, charge in stops.items() if key[0] == queue)
+            return queues.accounts[queue].within_quota(reduce(Charge.plus, freed, NO_CHARGE))
+
         for alloc in (each for each in placed if each.node_id in nodes and not each.adopted):
             asking = queues.asking(job, alloc.job)
-            # The queue is judged at its lowest: with the plan's stops made, and nothing placed.
-            freed = (charge for key, charge in stops.items() if key[0] == asking.queue)
-            within = queues.accounts[asking.queue].within_quota(
-                reduce(Charge.plus, freed, NO_CHARGE)
-            )
-            right = access(held, asking, within, self._tx.now)
+            right = access(held, asking, is_within_quota(asking.queue), self._tx.now)
             if right is Access.NONE or (right is Access.BACKFILL and not alloc.backfill):
                 return False
         return True
